@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.25)
+project(kassay VERSION 0.1.0 DESCRIPTION "Tells whether an LLM inference kernel is right" LANGUAGES C CXX)
+
+include(cmake/Options.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(device)
+
+if(KASSAY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

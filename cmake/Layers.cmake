@@ -1,0 +1,15 @@
+# Shows a target's folder, and no other, as kassay/<name>/. A layer then sees only the layers that it
+# links, so that an include across the design fails to build.
+function(kassay_layer target name)
+  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${root}/kassay)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/kassay/${name} SYMBOLIC)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL INTERFACE_LIBRARY)
+    set(scope INTERFACE)
+  else()
+    set(scope PUBLIC)
+  endif()
+  target_include_directories(${target} ${scope} $<BUILD_INTERFACE:${root}> $<INSTALL_INTERFACE:include>)
+  target_compile_features(${target} ${scope} cxx_std_20)
+endfunction()

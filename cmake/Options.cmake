@@ -1,0 +1,46 @@
+# What can be switched, and the compiler flags that follow from it.
+
+set(KASSAY_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO")
+set(KASSAY_HIP AUTO CACHE STRING "Build the HIP back end: ON, OFF or AUTO")
+set(KASSAY_EMULATOR AUTO CACHE STRING "Build the CPU emulator: ON, OFF or AUTO")
+option(KASSAY_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KASSAY_WERROR "Treat warnings as errors" OFF)
+option(KASSAY_SANITIZE "Build host code with ASan and UBSan" OFF)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(kassay_default_level x86-64-v3)
+endif()
+set(KASSAY_CPU_LEVEL "${kassay_default_level}" CACHE STRING "Passed to -march; empty for the compiler's default")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# The build tree has the shape of an installed one, so that the program finds its modules in both.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(KASSAY_MODULE_DIR ${PROJECT_BINARY_DIR}/lib/kassay)
+
+# Designated initialisers leave members out on purpose.
+set(kassay_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -fno-semantic-interposition)
+if(KASSAY_WERROR)
+  list(APPEND kassay_flags -Werror)
+endif()
+if(KASSAY_SANITIZE)
+  list(APPEND kassay_flags -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${kassay_flags}>")
+
+# For code that does the arithmetic. Without contraction a seed gives the same bits on every machine.
+function(kassay_numeric target)
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  if(KASSAY_CPU_LEVEL)
+    target_compile_options(${target} PRIVATE -march=${KASSAY_CPU_LEVEL})
+  endif()
+endfunction()

@@ -1,0 +1,2 @@
+add_library(kassay_device INTERFACE)
+kassay_layer(kassay_device device)
