@@ -15,6 +15,28 @@ function(kassay_test name)
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+set(KASSAY_TEST_PYTHON "" CACHE FILEPATH "A Python that has tests/requirements.txt; empty for python3")
+find_program(kassay_python NAMES ${KASSAY_TEST_PYTHON} python3 NO_CACHE)
+execute_process(COMMAND ${kassay_python} -c "import h5py, ml_dtypes, numpy, pytest, safetensors"
+                RESULT_VARIABLE kassay_python_status OUTPUT_QUIET ERROR_QUIET)
+if(NOT kassay_python_status EQUAL 0)
+  if(KASSAY_TEST_PYTHON)
+    message(FATAL_ERROR "${KASSAY_TEST_PYTHON} lacks packages of tests/requirements.txt")
+  endif()
+  message(STATUS "The pytest suites are left out: set KASSAY_TEST_PYTHON to a Python that has tests/requirements.txt")
+endif()
+
+# One test, pytest_<name>, from the test_*.py files of the calling folder; the other arguments are CTest labels.
+function(kassay_pytest name)
+  if(NOT kassay_python_status EQUAL 0)
+    return()
+  endif()
+  add_test(NAME pytest_${name}
+           COMMAND ${kassay_python} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(pytest_${name} PROPERTIES LABELS "${ARGN}" ENVIRONMENT
+    "KASSAY_VERIFY=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/verify;KASSAY_BUILD_DIR=${PROJECT_BINARY_DIR}")
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
