@@ -3,6 +3,8 @@ project(kassay VERSION 0.1.0 DESCRIPTION "Tells whether an LLM inference kernel 
 
 include(cmake/Options.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Platforms.cmake)
+include(cmake/Kernels.cmake)
 
 add_subdirectory(device)
 

@@ -1,0 +1,164 @@
+#include "kassay/device/discovery.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "kassay/device/host/cpu.h"
+#include "kassay/device/module.h"
+
+namespace kassay::device {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In the order that "auto" tries them.
+enum class Backend : std::uint8_t { kCuda, kHip, kEmulator, kCpu };
+constexpr std::array kBackends{Backend::kCuda, Backend::kHip, Backend::kEmulator, Backend::kCpu};
+
+struct Loaded {
+  const BackendModule* module = nullptr;
+  std::vector<DeviceInfo> devices;
+  std::string problem;  // Why there are none.
+};
+
+fs::path& chosen_directory() {
+  static fs::path directory;
+  return directory;
+}
+
+// Ranks that share a GPU spin on each other's flags, so their kernels must run at the same time. Loading a
+// kernel on first use waits for the running ones, and so do streams that share a hardware queue.
+void prepare_gpu_runtimes() {
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "16", 0);
+}
+
+Loaded load_module(const std::string& title, const std::string& file, const std::string& option) {
+  const std::string subject = "the " + title + " back end";
+  const fs::path path = module_directory() / file;
+  if (!fs::exists(path)) {
+    return {.problem = subject + " was not built (configure with -D" + option + "=ON)"};
+  }
+  // Never closed: devices, memory and exceptions all point into it.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "kassay_get_backend") : nullptr;
+  if (entry == nullptr) return {.problem = subject + " failed to load (" + dlerror() + ")"};
+  const BackendModule* module = reinterpret_cast<decltype(&kassay_get_backend)>(entry)();
+  try {
+    return {module, module->list(), subject + " found no such card"};
+  } catch (const NoSuchDevice& error) {
+    return {.problem = subject + " found no card (" + error.what() + ")"};
+  }
+}
+
+Loaded load(Backend backend) {
+  switch (backend) {
+    case Backend::kCuda:
+      prepare_gpu_runtimes();
+      return load_module("CUDA", "libkassay_backend_cuda.so", "KASSAY_CUDA");
+    case Backend::kHip:
+      prepare_gpu_runtimes();
+      return load_module("HIP", "libkassay_backend_hip.so", "KASSAY_HIP");
+    case Backend::kEmulator:
+      return load_module("emulator", "libkassay_backend_emu.so", "KASSAY_EMULATOR");
+    case Backend::kCpu:
+      break;
+  }
+  return {&cpu_backend(), cpu_backend().list(), ""};
+}
+
+// Whether `name` is `prefix`, a digit, and then only characters of `rest`.
+bool is_numbered(std::string_view name, std::string_view prefix, std::string_view rest) {
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return !name.empty() && name[0] >= '0' && name[0] <= '9' && name.find_first_not_of(rest) == name.npos;
+}
+
+// The back ends that could have a device of this name: none if it is no device name.
+std::vector<Backend> backends_for(const std::string& name) {
+  constexpr std::string_view kDigits = "0123456789";
+  if (name == "auto") return {Backend::kCuda, Backend::kHip, Backend::kEmulator};
+  if (name == "cpu") return {Backend::kCpu};
+  if (name == "emu:gfx942" || name == "emu:sm_90") return {Backend::kEmulator};
+  if (is_numbered(name, "cuda:", kDigits) || is_numbered(name, "sm_", kDigits)) return {Backend::kCuda};
+  if (is_numbered(name, "hip:", kDigits) || is_numbered(name, "gfx", "0123456789abcdef"))
+    return {Backend::kHip};
+  return {};
+}
+
+std::string describe_what_is_here() {
+  std::string text;
+  bool has_emulator = false;
+  for (const DeviceInfo& device : list_devices()) {
+    text += (text.empty() ? "Devices here: " : ", ") + device.name;
+    if (!device.emulated && device.platform != KASSAY_PLATFORM_HOST) {
+      text += " (" + device.architecture + ", " + device.model + ")";
+    }
+    has_emulator = has_emulator || device.emulated;
+  }
+  return text + (has_emulator ? ". To run the kernels on the CPU emulator, use --device emu:gfx942"
+                              : ". With the emulator built, --device emu:gfx942 needs no GPU");
+}
+
+}  // namespace
+
+fs::path module_directory() {
+  if (!chosen_directory().empty()) return chosen_directory();
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "kassay";
+}
+
+void set_module_directory(const fs::path& directory) { chosen_directory() = directory; }
+
+std::vector<DeviceInfo> list_devices() {
+  std::vector<DeviceInfo> devices;
+  for (const Backend backend : kBackends) {
+    const Loaded loaded = load(backend);
+    devices.insert(devices.end(), loaded.devices.begin(), loaded.devices.end());
+  }
+  return devices;
+}
+
+bool is_device_name(const std::string& name) { return !backends_for(name).empty(); }
+
+std::vector<std::string> example_device_names() {
+  return {"auto", "gfx942", "gfx950", "gfx90a", "sm_90", "cuda:0", "hip:0", "emu:gfx942", "emu:sm_90", "cpu"};
+}
+
+std::shared_ptr<Device> open_device(const std::string& name) {
+  std::string problems;
+  for (const Backend backend : backends_for(name)) {
+    const Loaded loaded = load(backend);
+    const auto found =
+        std::find_if(loaded.devices.begin(), loaded.devices.end(), [&](const DeviceInfo& device) {
+          return name == "auto" || name == device.name || name == device.architecture;
+        });
+    if (found != loaded.devices.end()) {
+      return loaded.module->open(static_cast<int>(found - loaded.devices.begin()));
+    }
+    problems += (problems.empty() ? "" : "; ") + loaded.problem;
+  }
+  if (problems.empty()) problems = "that is not a device name";
+  throw NoSuchDevice("no device " + name + ": " + problems + ". " + describe_what_is_here());
+}
+
+fs::path builtin_kernels(const DeviceInfo& device) {
+  if (device.platform == KASSAY_PLATFORM_HOST) {
+    throw NoSuchDevice("cpu has no built-in kernels: give it a plugin of yours, or use --device emu:gfx942");
+  }
+  const std::string flavour = device.emulated                          ? "emu_" + device.architecture
+                              : device.platform == KASSAY_PLATFORM_HIP ? "hip"
+                                                                       : "cuda";
+  fs::path path = module_directory() / ("libkassay_kernels_" + flavour + ".so");
+  if (!fs::exists(path)) {
+    throw NoSuchDevice("the built-in kernels for " + device.name + " were not built: " + path.string() +
+                       " is missing");
+  }
+  return path;
+}
+
+}  // namespace kassay::device

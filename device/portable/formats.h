@@ -1,0 +1,189 @@
+// Storage types and their conversions. All round to nearest even and keep NaN (int8 turns it into 0).
+// f16 and bf16 overflow to Inf; fp8 and int8 saturate, Inf included.
+#pragma once
+
+#include <type_traits>
+
+#include "kassay/device/portable/math.h"
+#include "kassay/device/portable/minifloat.h"
+#include "kassay/device/portable/target.h"
+
+namespace kassay::gpu {
+
+struct F16 {
+  using Format = Minifloat<5, 10, Specials::kIeee>;
+  std::uint16_t bits;
+};
+
+struct Bf16 {
+  std::uint16_t bits;
+};
+
+template <int kExponentBits, Specials kSpecials>
+struct Fp8 {
+  using Format = Minifloat<kExponentBits, 7 - kExponentBits, kSpecials>;
+  static constexpr bool kE4 = kExponentBits == 4;
+  std::uint8_t bits;
+};
+
+using E4m3fn = Fp8<4, Specials::kFinite>;
+using E4m3fnuz = Fp8<4, Specials::kUnsignedZero>;
+using E5m2 = Fp8<5, Specials::kIeee>;
+using E5m2fnuz = Fp8<5, Specials::kUnsignedZero>;
+
+template <class T>
+struct alignas(2 * sizeof(T)) Pair {
+  T first;
+  T second;
+};
+
+__device__ __forceinline__ float to_float(float x) { return x; }
+__device__ __forceinline__ float to_float(std::int8_t x) { return x; }
+__device__ __forceinline__ float to_float(Bf16 x) { return bit_cast<float>(std::uint32_t{x.bits} << 16); }
+
+template <int kExponentBits, Specials kSpecials>
+__device__ __forceinline__ float to_float(Fp8<kExponentBits, kSpecials> x) {
+  return Fp8<kExponentBits, kSpecials>::Format::decode(x.bits);
+}
+
+__device__ __forceinline__ float to_float(F16 x) {
+#if defined(KASSAY_TARGET_CUDA)
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
+  return value;
+#elif defined(KASSAY_TARGET_HIP)
+  return bit_cast<_Float16>(x);
+#elif defined(__F16C__)
+  // The builtin, because <immintrin.h> takes longer to compile than most kernels.
+  using Halves = short __attribute__((vector_size(16)));
+  return __builtin_ia32_vcvtph2ps(Halves{bit_cast<short>(x)})[0];
+#else
+  return F16::Format::decode(x.bits);
+#endif
+}
+
+namespace detail {
+
+// Two results from one instruction. Each overload exists only where the chip has that instruction.
+#if defined(KASSAY_TARGET_CUDA)
+
+__device__ __forceinline__ Pair<F16> convert_pair(F16 /*type*/, float first, float second) {
+  std::uint32_t bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bit_cast<Pair<F16>>(bits);
+}
+
+__device__ __forceinline__ Pair<Bf16> convert_pair(Bf16 /*type*/, float first, float second) {
+  std::uint32_t bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bit_cast<Pair<Bf16>>(bits);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+__device__ __forceinline__ Pair<E4m3fn> convert_pair(E4m3fn /*type*/, float first, float second) {
+  std::uint16_t bits;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(second), "f"(first));
+  return bit_cast<Pair<E4m3fn>>(bits);
+}
+
+__device__ __forceinline__ Pair<E5m2> convert_pair(E5m2 /*type*/, float first, float second) {
+  std::uint16_t bits;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(second), "f"(first));
+  return bit_cast<Pair<E5m2>>(bits);
+}
+#endif
+
+#elif defined(__gfx942__) || defined(__gfx950__)
+
+#ifdef __gfx942__
+template <class T>
+concept NativeFp8 = std::is_same_v<T, E4m3fnuz> || std::is_same_v<T, E5m2fnuz>;
+#else
+template <class T>
+concept NativeFp8 = std::is_same_v<T, E4m3fn> || std::is_same_v<T, E5m2>;
+#endif
+
+template <NativeFp8 T>
+__device__ __forceinline__ Pair<T> convert_pair(T /*type*/, float first, float second) {
+  // The instruction does not saturate.
+  const float largest = T::Format::decode(T::Format::kLargest);
+  first = clamp_magnitude(first, largest);
+  second = clamp_magnitude(second, largest);
+  const int bits = T::kE4 ? __builtin_amdgcn_cvt_pk_fp8_f32(first, second, 0, false)
+                          : __builtin_amdgcn_cvt_pk_bf8_f32(first, second, 0, false);
+  return bit_cast<Pair<T>>(static_cast<std::uint16_t>(bits));
+}
+
+#endif
+
+void convert_pair();  // So that the name exists on every target.
+
+template <class T>
+concept ConvertsInPairs = requires(T type) {
+  convert_pair(type, 0.0F, 0.0F);
+};
+
+__device__ __forceinline__ float convert(float /*type*/, float x) { return x; }
+
+__device__ __forceinline__ std::int8_t convert(std::int8_t /*type*/, float x) {
+#ifdef KASSAY_TARGET_CUDA
+  int code;
+  asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+  return static_cast<std::int8_t>(code);
+#else
+  const float rounded = rintf(x < -128.0F ? -128.0F : x > 127.0F ? 127.0F : x);
+  return static_cast<std::int8_t>(__builtin_isnan(x) ? 0.0F : rounded);
+#endif
+}
+
+__device__ __forceinline__ Bf16 convert(Bf16 /*type*/, float x) {
+  const auto bits = bit_cast<std::uint32_t>(x);
+  const std::uint32_t rounded = (bits + 0x7FFFU + ((bits >> 16) & 1)) >> 16;
+  return {static_cast<std::uint16_t>((bits & 0x7FFFFFFFU) > 0x7F800000U ? 0x7FFFU : rounded)};
+}
+
+__device__ __forceinline__ F16 convert(F16 /*type*/, float x) {
+#if defined(KASSAY_TARGET_HIP)
+  return bit_cast<F16>(static_cast<_Float16>(x));
+#elif defined(KASSAY_TARGET_EMULATOR) && defined(__F16C__)
+  using Floats = float __attribute__((vector_size(16)));
+  return {static_cast<std::uint16_t>(__builtin_ia32_vcvtps2ph(Floats{x}, 0)[0])};
+#else
+  return {static_cast<std::uint16_t>(F16::Format::encode(x, F16::Format::kLargest + 1))};
+#endif
+}
+
+template <int kExponentBits, Specials kSpecials>
+__device__ __forceinline__ auto convert(Fp8<kExponentBits, kSpecials> type, float x) {
+  using T = decltype(type);
+  return T{static_cast<std::uint8_t>(T::Format::encode(x))};
+}
+
+}  // namespace detail
+
+template <class T>
+__device__ __forceinline__ T from_float(float x) {
+  if constexpr (detail::ConvertsInPairs<T>) {
+    return detail::convert_pair(T{}, x, 0.0F).first;
+  } else {
+    return detail::convert(T{}, x);
+  }
+}
+
+// Two at once, which is one instruction where the chip has a packed conversion.
+template <class T>
+__device__ __forceinline__ Pair<T> from_floats(float first, float second) {
+  if constexpr (detail::ConvertsInPairs<T>) {
+    return detail::convert_pair(T{}, first, second);
+  } else {
+    return {detail::convert(T{}, first), detail::convert(T{}, second)};
+  }
+}
+
+// x as it would be after a store to T and a load.
+template <class T>
+__device__ __forceinline__ float round_to(float x) {
+  return to_float(from_float<T>(x));
+}
+
+}  // namespace kassay::gpu

@@ -1,0 +1,89 @@
+// Launching a kernel on the call's stream, and what a launcher may ask about the device.
+#pragma once
+
+#include <type_traits>
+
+#include "kassay/device/portable/target.h"
+
+#ifndef KASSAY_TARGET_EMULATOR
+#include "kassay/device/gpu/runtime.h"
+#endif
+
+namespace kassay::gpu {
+
+// A grid or block size. Unlike dim3 it does not wrap, so a size past 2^32 fails the launch.
+struct Extent {
+  // NOLINTNEXTLINE(google-explicit-constructor): a number is a size, as with dim3.
+  Extent(std::int64_t x, std::int64_t y = 1, std::int64_t z = 1) : size(narrow(x), narrow(y), narrow(z)) {}
+  Extent(dim3 whole) : size(whole) {}  // NOLINT(google-explicit-constructor)
+
+  dim3 size;
+
+ private:
+  static unsigned narrow(std::int64_t n) { return n < 0 || n > UINT32_MAX ? UINT32_MAX : unsigned(n); }
+};
+
+#ifdef KASSAY_TARGET_EMULATOR
+
+inline constexpr emu::Target kEmulatedTarget = kAmd ? emu::kGfx942 : emu::kSm90;
+
+// Static and dynamic shared memory that one block may use.
+inline std::size_t max_shared_bytes() { return kEmulatedTarget.shared_bytes; }
+// Few, so that small cases go round grid-stride loops too.
+inline int multiprocessor_count() { return 4; }
+
+// kernel<<<grid, block, shared_bytes, call->stream>>>(arguments...); a refused launch is KASSAY_FAILED.
+template <class... Parameters>
+kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Extent grid, Extent block,
+                     std::size_t shared_bytes, std::type_identity_t<Parameters>... arguments) {
+  const auto closure = [=] { kernel(arguments...); };
+  using Closure = decltype(closure);
+  static_assert(std::is_trivially_copy_constructible_v<Closure> && alignof(Closure) <= 16);
+  const char* error =
+      emu::launch(call->stream, {.target = kEmulatedTarget,
+                                 .grid = grid.size,
+                                 .block = block.size,
+                                 .shared_bytes = shared_bytes,
+                                 .run_lane = [](const void* saved) { (*static_cast<Closure*>(saved))(); },
+                                 .closure = &closure,
+                                 .closure_bytes = sizeof(closure),
+                                 .static_shared_anchor = emu::static_shared_anchor});
+  return error == nullptr ? KASSAY_OK : kassay_refuse(call, KASSAY_FAILED, error);
+}
+
+#else
+
+inline int device_attribute(runtime::Attribute attribute) {
+  int device = 0;
+  int value = 0;
+  // A failure here is the runtime's last error, and the launch that follows reports it.
+  (void)KASSAY_GPU(GetDevice)(&device);
+  (void)KASSAY_GPU(DeviceGetAttribute)(&value, attribute, device);
+  return value;
+}
+
+inline std::size_t max_shared_bytes() { return device_attribute(runtime::kMaxSharedBytes); }
+inline int multiprocessor_count() { return device_attribute(runtime::kMultiprocessorCount); }
+
+template <class... Parameters>
+kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Extent grid, Extent block,
+                     std::size_t shared_bytes, std::type_identity_t<Parameters>... arguments) {
+#ifdef KASSAY_TARGET_CUDA
+  // Past 48 KiB, static memory included, a kernel must opt in. Asking for all there is gives the same
+  // setting whichever thread or size asks.
+  if (cudaFuncAttributes kernel_needs{}; shared_bytes > 0 &&
+                                         cudaFuncGetAttributes(&kernel_needs, kernel) == cudaSuccess &&
+                                         shared_bytes > std::size_t(kernel_needs.maxDynamicSharedSizeBytes)) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         int(max_shared_bytes() - kernel_needs.sharedSizeBytes));
+  }
+#endif
+  kernel<<<grid.size, block.size, shared_bytes, static_cast<runtime::Stream>(call->stream)> > >(arguments...);
+  const runtime::Error error = KASSAY_GPU(GetLastError)();
+  if (error == KASSAY_GPU(Success)) return KASSAY_OK;
+  return kassay_refuse(call, KASSAY_FAILED, KASSAY_GPU(GetErrorString)(error));
+}
+
+#endif
+
+}  // namespace kassay::gpu

@@ -1,0 +1,58 @@
+// Narrow floating-point formats by integer arithmetic, for chips that have no instruction for them.
+#pragma once
+
+#include "kassay/device/portable/target.h"
+
+namespace kassay::gpu {
+
+enum class Specials : std::uint8_t {
+  kIeee,          // The top exponent holds Inf and NaN.
+  kFinite,        // No Inf; all ones is NaN.
+  kUnsignedZero,  // No Inf; the code of -0 is NaN.
+};
+
+template <int kExponentBits, int kFractionBits, Specials kSpecials>
+struct Minifloat {
+  static constexpr bool kUnsignedZero = kSpecials == Specials::kUnsignedZero;
+  static constexpr int kBias = (1 << (kExponentBits - 1)) - (kUnsignedZero ? 0 : 1);
+  static constexpr int kDroppedBits = 23 - kFractionBits;
+  static constexpr std::uint32_t kSign = 1U << (kExponentBits + kFractionBits);
+  static constexpr std::uint32_t kNan = kUnsignedZero ? kSign : kSign - 1;
+  static constexpr std::uint32_t kLargest = kSign - 1 -
+                                            (kSpecials == Specials::kIeee ? 1U << kFractionBits
+                                             : kUnsignedZero              ? 0
+                                                                          : 1);
+  // As f32 bits: the difference of the biases, the least normal number, and the number whose last place
+  // is this format's least subnormal.
+  static constexpr std::uint32_t kRebias = std::uint32_t{127 - kBias} << 23;
+  static constexpr std::uint32_t kLeastNormal = kRebias + (1U << 23);
+  static constexpr std::uint32_t kAligner = kLeastNormal + (std::uint32_t{kDroppedBits} << 23);
+
+  __host__ __device__ static float decode(std::uint32_t code) {
+    const std::uint32_t magnitude = code & (kSign - 1);
+    float value = bit_cast<float>((magnitude << kDroppedBits) + kRebias);
+    if (magnitude >> kFractionBits == 0) {
+      value = bit_cast<float>(kAligner + magnitude) - bit_cast<float>(std::uint32_t{kAligner});
+    }
+    if (magnitude > kLargest || code == kNan) {
+      const bool infinite = kSpecials == Specials::kIeee && magnitude == kLargest + 1;
+      value = bit_cast<float>(infinite ? 0x7F800000U : 0x7FC00000U);
+    }
+    return (code & kSign) != 0 ? -value : value;
+  }
+
+  // Rounds to nearest even. `overflow` is the magnitude code for all that rounds past the largest number.
+  __host__ __device__ static std::uint32_t encode(float x, std::uint32_t overflow = kLargest) {
+    const auto bits = bit_cast<std::uint32_t>(x);
+    const std::uint32_t magnitude = bits & 0x7FFFFFFFU;
+    const std::uint32_t half = (1U << (kDroppedBits - 1)) - 1 + ((magnitude >> kDroppedBits) & 1);
+    const std::uint32_t normal = (magnitude - kRebias + half) >> kDroppedBits;
+    const float aligned = bit_cast<float>(magnitude) + bit_cast<float>(std::uint32_t{kAligner});
+    std::uint32_t code = magnitude < kLeastNormal ? bit_cast<std::uint32_t>(aligned) - kAligner : normal;
+    code = code > overflow ? overflow : code;
+    if (!kUnsignedZero || code != 0) code |= (bits >> 31) * kSign;
+    return magnitude > 0x7F800000U ? std::uint32_t{kNan} : code;
+  }
+};
+
+}  // namespace kassay::gpu
