@@ -1,3 +1,9 @@
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  # Debian 12's CMake does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
 # kassay_add_plugin(<target> PLATFORM cuda|hip|emu:gfx942|emu:sm_90|host SOURCES <file>...
 #                   [SELF_REGISTERING] [NAME <name in reports>])
 #
@@ -30,8 +36,7 @@ function(kassay_add_plugin target)
   _kassay_add_platform_sources(${target} ${arg_PLATFORM} ${arg_SOURCES})
 
   if(arg_PLATFORM STREQUAL "cuda")
-    target_compile_features(${target} PRIVATE cuda_std_20)
-    set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+    set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
   elseif(arg_PLATFORM STREQUAL "hip")
     target_compile_features(${target} PRIVATE hip_std_20)
   elseif(arg_PLATFORM MATCHES "^emu:")

@@ -78,7 +78,10 @@ kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Ext
                          int(max_shared_bytes() - kernel_needs.sharedSizeBytes));
   }
 #endif
-  kernel<<<grid.size, block.size, shared_bytes, static_cast<runtime::Stream>(call->stream)> > >(arguments...);
+  const auto stream = static_cast<runtime::Stream>(call->stream);
+  // clang-format off
+  kernel<<<grid.size, block.size, shared_bytes, stream>>>(arguments...);
+  // clang-format on
   const runtime::Error error = KASSAY_GPU(GetLastError)();
   if (error == KASSAY_GPU(Success)) return KASSAY_OK;
   return kassay_refuse(call, KASSAY_FAILED, KASSAY_GPU(GetErrorString)(error));

@@ -23,6 +23,16 @@
 #error "The HIP build needs 64-lane waves and MFMA: gfx90a, gfx942 or gfx950"
 #endif
 
+#if defined(KASSAY_TARGET_HIP) && HIP_VERSION_MAJOR < 6
+// HIP 5's fences call a function that newer device libraries lack.
+#define __threadfence_block() __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup")
+#define __threadfence() __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent")
+#define __threadfence_system() __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "")
+#define __syncthreads()                                                                 \
+  (__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"), __builtin_amdgcn_s_barrier(), \
+   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup"))
+#endif
+
 namespace kassay::gpu {
 
 #if defined(KASSAY_EMULATE_GFX942)
