@@ -8,6 +8,8 @@ include(cmake/Kernels.cmake)
 
 add_subdirectory(device)
 
+include(cmake/Install.cmake)
+
 if(KASSAY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,3 +1,11 @@
+if(KASSAY_TESTS STREQUAL "AUTO")
+  find_package(doctest QUIET)
+  find_path(KASSAY_MPFR_HEADERS mpfr.h)
+  if(NOT doctest_FOUND OR NOT KASSAY_MPFR_HEADERS)
+    message(STATUS "kassay: tests: left out, because doctest or MPFR is missing (tools/setup --tests installs them)")
+    return()
+  endif()
+endif()
 find_package(doctest REQUIRED)
 
 add_library(kassay_test_main STATIC support/main.cpp)
@@ -23,7 +31,7 @@ if(NOT kassay_python_status EQUAL 0)
   if(KASSAY_TEST_PYTHON)
     message(FATAL_ERROR "${KASSAY_TEST_PYTHON} lacks packages of tests/requirements.txt")
   endif()
-  message(STATUS "The pytest suites are left out: set KASSAY_TEST_PYTHON to a Python that has tests/requirements.txt")
+  message(STATUS "kassay: pytest suites: left out; set KASSAY_TEST_PYTHON to a Python that has tests/requirements.txt")
 endif()
 
 # One test, pytest_<name>, from the test_*.py files of the calling folder; the other arguments are CTest labels.

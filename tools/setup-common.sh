@@ -8,6 +8,9 @@ in_ci() { [[ ${CI:-} == true ]]; }
 
 have() { command -v "$1" >/dev/null; }
 
+# nproc alone obeys OMP_NUM_THREADS, which is meant for the program.
+job_count() { echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}"; }
+
 # Prints a name such as debian-12.
 system_name() (
   # shellcheck source=/dev/null

@@ -1,0 +1,26 @@
+# Runs at install time. Copies the shared libraries that `kassay_binaries` need into lib/kassay/bundled.
+
+# These must match the node's kernel, driver or launcher, so the node's own are used.
+set(node_libraries
+    "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)\\.so"
+    "^libcuda\\.so" "^libnvidia-" "^lib(amdhip64|hsa-runtime64|amd_comgr|rccl|drm)" "^libmpi")
+
+set(tree "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
+cmake_path(ABSOLUTE_PATH tree)
+set(bundled "${tree}/lib/kassay/bundled")
+file(REMOVE_RECURSE "${bundled}")
+file(MAKE_DIRECTORY "${bundled}")
+
+# A process loads one library of each name: the program's, which comes first in the list.
+foreach(binary IN LISTS kassay_binaries)
+  file(GET_RUNTIME_DEPENDENCIES MODULES "${tree}/${binary}" RESOLVED_DEPENDENCIES_VAR libraries
+       PRE_EXCLUDE_REGEXES ${node_libraries})
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    if(NOT EXISTS "${bundled}/${name}" AND NOT EXISTS "${tree}/lib/kassay/${name}")
+      message(STATUS "Bundling: ${library}")
+      file(COPY_FILE "${library}" "${bundled}/${name}")
+      list(APPEND CMAKE_INSTALL_MANIFEST_FILES "${CMAKE_INSTALL_PREFIX}/lib/kassay/bundled/${name}")
+    endif()
+  endforeach()
+endforeach()
