@@ -7,6 +7,10 @@ include(CMakePackageConfigHelpers)
 function(kassay_install_binary target destination module_path)
   set_target_properties(${target} PROPERTIES
     INSTALL_RPATH "${module_path};${module_path}/bundled" INSTALL_RPATH_USE_LINK_PATH ON)
+  if(NOT CMAKE_BUILD_RPATH)
+    # Otherwise CMake pads the build's path with an empty entry, which loads libraries from the current folder.
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  endif()
   if(KASSAY_BUNDLE)
     # RPATH, unlike RUNPATH, also serves the libraries' own dependencies.
     target_link_options(${target} PRIVATE $<HOST_LINK:LINKER:--disable-new-dtags>)
