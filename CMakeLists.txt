@@ -6,6 +6,8 @@ include(cmake/Layers.cmake)
 include(cmake/Platforms.cmake)
 include(cmake/Kernels.cmake)
 
+add_subdirectory(reference)
+add_subdirectory(compare)
 add_subdirectory(device)
 
 include(cmake/Install.cmake)

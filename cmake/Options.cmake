@@ -41,7 +41,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${kassay_flags}>")
 
 # For code that does the arithmetic. Without contraction a seed gives the same bits on every machine.
 function(kassay_numeric target)
-  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
+                         $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
   if(KASSAY_CPU_LEVEL)
     target_compile_options(${target} PRIVATE -march=${KASSAY_CPU_LEVEL})
   endif()

@@ -1,0 +1,47 @@
+// Expectation + outputs → verdict.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "kassay/compare/policy.h"
+#include "kassay/compare/verdict.h"
+
+namespace kassay {
+
+// The plain comparator: |output - exact| ≤ atol + rtol·|exact|, or at most `ulp` steps from the correctly
+// rounded result.
+struct Tolerance {
+  double atol = 0, rtol = 0, ulp = 0;
+};
+
+struct JudgeOptions {
+  Policy policy;
+  bool statistics = true;              // the noise and bias tests
+  std::optional<Tolerance> tolerance;  // in place of the interval and the statistics
+  bool all_conventions = true;         // false: stop at the first that explains the outputs
+  bool diagnose = true;
+  bool sample_large = false;  // Judge chosen rows past 2^29 output elements or 4·10^11 operations.
+};
+
+// What a kernel left behind.
+struct Observed {
+  TensorMap outputs;
+  // Elements known to hold their poison still, by output. They fail unless anything is legal there.
+  std::map<std::string, Spans, std::less<>> unwritten;
+  // From the checks that only a device run can make.
+  std::vector<Finding> findings;
+};
+
+// The outputs have the types in problem.outputs, in any shape with as many elements. An optional one
+// may be missing.
+Verdict judge(const Problem& problem, const Observed& observed, const JudgeOptions& options = {});
+
+// The same for tensors at hand: works out the problem from them. Throws InputError.
+Verdict check(const Op& op, const TensorMap& inputs, const TensorMap& outputs, const Values& parameters = {},
+              const JudgeOptions& options = {});
+// The problem that check() judges. `parameters` win over a preset's.
+Problem problem_for(const Op& op, const TensorMap& inputs, const TensorMap& outputs, const Values& parameters,
+                    const Policy& policy);
+
+}  // namespace kassay

@@ -1,0 +1,108 @@
+#include "kassay/compare/noise.h"
+
+#include <algorithm>
+#include <bitset>
+
+#include "kassay/reference/core/random.h"
+
+namespace kassay {
+namespace {
+
+// Models use the mean variance of a relative rounding error, 0.18·u². Just above a power of two it is u²/3,
+// and a sum of two 16-bit values, which is often a tie, has 1.5 times the usual ulp²/12.
+constexpr double kVarianceSpread = 2;
+// Matrix units round toward zero or -Inf, and underflow only ever loses mass. Right kernels reach 0.27.
+constexpr double kSystematicBias = 0.3;
+
+// P(Q > 1 + 2√(x·tr M²) + 2x·λ) ≤ exp(-x) for a quadratic form with tr M = 1 of independent sub-Gaussian
+// errors, and largest eigenvalue λ (Hsu, Kakade and Zhang, 2012).
+double rms_limit(double trace_of_square, double largest_eigenvalue, double tests) {
+  const double x = std::log(3 * tests / kFalseAlarmRate);
+  return std::sqrt(kVarianceSpread * (1 + 2 * std::sqrt(x * trace_of_square) + 2 * x * largest_eigenvalue));
+}
+
+}  // namespace
+
+double stored_sigma(double sigma, double exact, const Rounder& round, Rounding mode) {
+  const double ulp = round.ulp(exact);
+  // Where σ is too small to spread the last rounding, that rounding's error is known, and may be the larger.
+  const double known = round(exact) - exact;
+  return std::sqrt(sigma * sigma +
+                   at_least(ulp * ulp / (mode == Rounding::Truncate ? 3 : 12), known * known));
+}
+
+double noise_limit(double freedom, double tests) {
+  return rms_limit(1 / freedom, 1 / std::sqrt(freedom), tests);
+}
+
+std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const double> got, DType dtype,
+                                      Rounding mode) {
+  const Rounder round(dtype, mode);
+  constexpr Random kHash(0);
+  NoiseRow row{expected.first};
+  std::bitset<8192> seen;
+  double count = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const double exact = expected.exact[i];
+    const double sigma = stored_sigma(expected.sigma[i], exact, round, mode);
+    if (!std::isfinite(sigma + got[i]) || sigma == 0) continue;
+    const double away = (exact > 0 ? 1 : exact < 0 ? -1 : 0) / sigma;
+    const double z = (got[i] - exact) / sigma;
+    row.mean_square += z * z;
+    row.bias += (got[i] - exact) * away;
+    row.rounding_bias += (round(exact) - exact) * away;
+    // Sign and exponent are left out: scaling by them leaves z as it was.
+    const std::uint64_t hash =
+        kHash.bits(std::bit_cast<Index>(std::bit_cast<std::uint64_t>(exact) << 12 >> 32));
+    seen.set(hash % seen.size());
+    row.identity += hash;
+    ++count;
+  }
+  if (count == 0) return std::nullopt;
+  // Equal values may come from equal inputs, and then their errors are one and the same.
+  row.freedom = std::max(1.0, std::min(expected.freedom, static_cast<double>(seen.count())));
+  row.mean_square /= count;
+  row.bias /= count;
+  row.rounding_bias /= count;
+  return row;
+}
+
+NoiseFigures pool_noise(std::vector<NoiseRow> rows, Rounding mode) {
+  // In a fixed order, so that the sums do not depend on the threads. Of equal rows the noisiest stays.
+  std::ranges::sort(
+      rows, {}, [](const NoiseRow& row) { return std::tuple(row.identity, -row.mean_square, row.first); });
+  const auto repeats = std::ranges::unique(rows, {}, &NoiseRow::identity);
+  rows.erase(repeats.begin(), repeats.end());
+
+  NoiseFigures figures{.rows = std::ssize(rows), .worst_row_limit = kInfinity};
+  const auto count = static_cast<double>(rows.size());
+  double mean_square = 0, bias = 0, rounding_bias = 0;
+  double trace_of_square = 0, largest_eigenvalue = 0, bias_variance = 0;
+  for (const NoiseRow& row : rows) {
+    mean_square += row.mean_square / count;
+    bias += row.bias / count;
+    rounding_bias += row.rounding_bias / count;
+    // A row's largest eigenvalue is at most 1/√freedom, which also bounds the variance of its mean.
+    const double eigenvalue = 1 / std::sqrt(row.freedom) / count;
+    trace_of_square += eigenvalue * eigenvalue;
+    largest_eigenvalue = std::max(largest_eigenvalue, eigenvalue);
+    bias_variance += eigenvalue / count;
+    const double limit = noise_limit(row.freedom, count);
+    if (std::sqrt(row.mean_square) / limit >= figures.worst_row_rms / figures.worst_row_limit) {
+      figures.worst_row_rms = std::sqrt(row.mean_square);
+      figures.worst_row_limit = limit;
+      figures.worst_row_first = row.first;
+    }
+  }
+  figures.rms = std::sqrt(mean_square);
+  figures.rms_limit = rms_limit(trace_of_square, largest_eigenvalue, 1);
+  // Noise before the last rounding moves its bias from that of a perfect kernel towards zero.
+  figures.bias = bias - std::clamp(bias, std::min(rounding_bias, 0.0), std::max(rounding_bias, 0.0));
+  const double x = std::log(6 / kFalseAlarmRate);
+  figures.bias_limit = mode == Rounding::Truncate
+                           ? kInfinity
+                           : kSystematicBias + std::sqrt(2 * x * kVarianceSpread * bias_variance);
+  return figures;
+}
+
+}  // namespace kassay

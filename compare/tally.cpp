@@ -1,0 +1,202 @@
+#include "kassay/compare/tally.h"
+
+#include <fmt/core.h>
+
+#include "kassay/reference/core/codec.h"
+
+namespace kassay {
+namespace {
+
+// The common case in one vector loop: finite expectations, all met. False if the run needs a closer look.
+bool count_quickly(const Expected& expected, std::span<const double> outputs, const Rounder round,
+                   OutputFigures& counts) {
+  const double *exact = expected.exact.data(), *low = expected.lo.data(), *high = expected.hi.data();
+  const double* got = outputs.data();
+  const Index size = std::ssize(outputs);
+  Index plain = 0, misrounded = 0, single_legal = 0, zero_illegal = 0, nonzero = 0;
+  for (Index i = 0; i < size; ++i) {
+    const double lo = round(low[i]), hi = round(high[i]), value = round(exact[i]);
+    plain +=
+        Index{got[i] >= lo} & Index{got[i] <= hi} & Index{std::fabs(exact[i] + low[i] + high[i]) < kInfinity};
+    misrounded += Index{got[i] != value};
+    single_legal += Index{lo == hi};
+    zero_illegal += Index{lo > 0} | Index{hi < 0};
+    nonzero += Index{value != 0};
+  }
+  if (plain != size) return false;
+  counts = {.judged = size,
+            .misrounded = misrounded,
+            .single_legal = single_legal,
+            .zero_illegal = zero_illegal,
+            .nonzero = nonzero};
+  return true;
+}
+
+// The position of a stored value among all values of its type.
+double ordinal(DType dtype, double value) {
+  if (format_of(dtype).is_integer()) return value;
+  return std::copysign(static_cast<double>(encode(dtype, std::fabs(value))), value);
+}
+
+bool within(const Tolerance& tolerance, DType dtype, double got, double exact, double value) {
+  return got == value || std::fabs(got - exact) <= tolerance.atol + tolerance.rtol * std::fabs(exact) ||
+         std::fabs(ordinal(dtype, got) - ordinal(dtype, value)) <= tolerance.ulp;
+}
+
+// Enough digits to tell neighbouring values apart.
+std::string show(double value, DType dtype) {
+  return fmt::format("{:.{}g}", value, bytes_of(dtype) > 2 ? 9 : 6);
+}
+
+std::string show_legal(const WrongElement& element, DType dtype) {
+  if (std::isnan(element.lo)) return "only NaN is legal";
+  const char* or_nan = std::isnan(element.exact) ? " or NaN" : "";
+  if (element.lo == element.hi) return fmt::format("only {}{} is legal", show(element.lo, dtype), or_nan);
+  return fmt::format("the legal range is [{}, {}]{}", show(element.lo, dtype), show(element.hi, dtype),
+                     or_nan);
+}
+
+}  // namespace
+
+Tally::Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwritten, Rounding mode,
+             const JudgeOptions& options)
+    : type_(std::move(type)),
+      tensor_(tensor),
+      unwritten_(std::move(unwritten)),
+      mode_(mode),
+      options_(options),
+      figures_{std::move(name)} {}
+
+bool Tally::add(const Expected& expected, const std::function<void(const JudgedRun&)>& visit) {
+  const Index size = std::ssize(expected.exact);
+  const std::vector<double> stored =
+      tensor_ != nullptr ? tensor_->values(expected.first, size) : std::vector<double>();
+  const std::span<const double> got = tensor_ != nullptr ? stored : expected.derived;
+
+  OutputFigures counts;
+  const bool plain = !visit && !options_.tolerance && unwritten_.empty();
+  const bool right = (plain && count_quickly(expected, got, Rounder(type_.dtype, mode_), counts)) ||
+                     count_carefully(expected, got, counts, visit);
+  const bool noisy = !expected.sigma.empty() && options_.statistics && !options_.tolerance;
+  const auto row = noisy ? measure_noise(expected, got, type_.dtype, mode_) : std::nullopt;
+
+  const std::scoped_lock lock(mutex_);
+  if (row) rows_.push_back(*row);
+  for (const auto count :
+       {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::misrounded,
+        &OutputFigures::single_legal, &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
+    figures_.*count += counts.*count;
+  }
+  return right;
+}
+
+bool Tally::count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
+                            const std::function<void(const JudgedRun&)>& visit) {
+  const Index size = std::ssize(got);
+  const Rounder round(type_.dtype, mode_);
+  std::vector<std::uint8_t> unwritten(size), is_wrong(size);
+  for (const Span& span : clipped(unwritten_, {expected.first, expected.first + size})) {
+    std::fill(unwritten.begin() + (span.begin - expected.first),
+              unwritten.begin() + (span.end - expected.first), 1);
+  }
+  std::vector<double> lo(size), hi(size);
+  std::array<Wrong, kKinds> wrong;
+  for (Index i = 0; i < size; ++i) {
+    const double exact = expected.exact[i], value = round(exact);
+    lo[i] = round(expected.lo[i]);
+    hi[i] = round(expected.hi[i]);
+    // An integer has no way to say NaN.
+    if ((expected.lo[i] == -kInfinity && expected.hi[i] == kInfinity) ||
+        (std::isnan(exact) && format_of(type_.dtype).is_integer())) {
+      ++counts.outside_domain;
+      continue;
+    }
+    ++counts.judged;
+    counts.misrounded += Index{got[i] != value && !std::isnan(exact)};
+    counts.single_legal += Index{lo[i] == hi[i] || std::isnan(lo[i])};
+    counts.zero_illegal += Index{!(lo[i] <= 0 && hi[i] >= 0)};
+    counts.nonzero += Index{value != 0 && !std::isnan(exact)};
+
+    bool legal = got[i] >= lo[i] && got[i] <= hi[i];
+    if (options_.tolerance && std::isfinite(exact))
+      legal = within(*options_.tolerance, type_.dtype, got[i], exact, value);
+    if (std::isnan(got[i])) legal = std::isnan(exact);
+    if (legal && unwritten[i] == 0) continue;
+    is_wrong[i] = 1;
+    Wrong& kind = wrong[unwritten[i] != 0               ? kUnwritten
+                        : std::isfinite(got[i] + value) ? kOutside
+                                                        : kNonFinite];
+    if (kind.count++ > 0) continue;
+    kind.first = expected.first + i;
+    kind.element = {unflatten(kind.first, type_.shape), got[i], exact, lo[i], hi[i]};
+  }
+  if (visit) visit({expected, got, lo, hi, is_wrong});
+  for (const Kind kind : {kOutside, kNonFinite, kUnwritten}) note_wrong(kind, wrong[kind]);
+  return wrong[kOutside].count + wrong[kNonFinite].count + wrong[kUnwritten].count == 0;
+}
+
+void Tally::note_wrong(Kind kind, const Wrong& wrong) {
+  if (wrong.count == 0) return;
+  const std::scoped_lock lock(mutex_);
+  const Index count = wrong_[kind].count + wrong.count;
+  if (wrong_[kind].count == 0 || wrong.first < wrong_[kind].first) wrong_[kind] = wrong;
+  wrong_[kind].count = count;
+}
+
+Finding Tally::describe(Kind kind) const {
+  const WrongElement& element = wrong_[kind].element;
+  const std::string where = figures_.name + format_shape(element.index);
+  const std::string share = fmt::format("{} of {} elements", wrong_[kind].count, figures_.judged);
+  if (kind == kUnwritten) {
+    return {"unwritten", figures_.name, fmt::format("{} was never written; {} were not", where, share)};
+  }
+  const bool plain = kind == kOutside && options_.tolerance;
+  const std::string legal = plain ? "that is beyond the tolerance" : show_legal(element, type_.dtype);
+  const char* test = kind == kNonFinite           ? "nonfinite"
+                     : plain                      ? "tolerance"
+                     : bytes_of(type_.dtype) == 1 ? "codes"
+                                                  : "interval";
+  const std::string exact = std::isnan(element.exact) ? "" : fmt::format(" (exact {:.9g})", element.exact);
+  const char* lost = std::isnan(element.lo) ? ": NaN was turned into a number" : "";
+  return {test, figures_.name,
+          fmt::format("{} = {}, but {}{}{}; {} are wrong", where, show(element.got, type_.dtype), legal,
+                      exact, lost, share)};
+}
+
+void Tally::test_noise(Trial& trial) {
+  const NoiseFigures& noise = figures_.noise.emplace(pool_noise(std::move(rows_), mode_));
+  const std::string& name = figures_.name;
+  if (figures_.wrong > 0) return;  // The elements say more.
+  if (noise.rms > noise.rms_limit) {
+    trial.findings.push_back(
+        {"noise", name,
+         fmt::format("the error of {} is {:.2f} times the predicted noise over {} rows; the limit is {:.2f}",
+                     name, noise.rms, noise.rows, noise.rms_limit)});
+  } else if (noise.worst_row_rms > noise.worst_row_limit) {
+    trial.findings.push_back(
+        {"noise", name,
+         fmt::format("the error of the row at {}{} is {:.2f} times the predicted noise; the limit is {:.2f}",
+                     name, format_shape(unflatten(noise.worst_row_first, type_.shape)), noise.worst_row_rms,
+                     noise.worst_row_limit)});
+  }
+  if (std::fabs(noise.bias) > noise.bias_limit) {
+    trial.findings.push_back(
+        {"bias", name,
+         fmt::format("{} errs {} zero by {:.2f} σ on average; the limit is {:.2f}", name,
+                     noise.bias < 0 ? "toward" : "away from", std::fabs(noise.bias), noise.bias_limit)});
+  }
+}
+
+void Tally::finish(Trial& trial) {
+  for (const Kind kind : {kUnwritten, kNonFinite, kOutside}) {
+    if (wrong_[kind].count == 0) continue;
+    trial.findings.push_back(describe(kind));
+    figures_.wrong += wrong_[kind].count;
+    const WrongElement& element = wrong_[kind].element;
+    if (!figures_.first_wrong || element.index < figures_.first_wrong->index) figures_.first_wrong = element;
+  }
+  if (!rows_.empty()) test_noise(trial);
+  trial.outputs.push_back(figures_);
+}
+
+}  // namespace kassay

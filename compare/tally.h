@@ -1,0 +1,51 @@
+// Compares runs of elements with their expectations, and keeps the count for one output.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "kassay/compare/noise.h"
+#include "kassay/compare/trial.h"
+
+namespace kassay {
+
+class Tally {
+ public:
+  // `tensor` is null for a quantity that the oracle derives.
+  Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwritten, Rounding mode,
+        const JudgeOptions& options);
+
+  // Thread-safe. False if an element of the run is wrong.
+  bool add(const Expected& expected, const std::function<void(const JudgedRun&)>& visit);
+  // Adds this output's figures and findings.
+  void finish(Trial& trial);
+
+  [[nodiscard]] Index seen() const { return figures_.judged + figures_.outside_domain; }
+
+ private:
+  enum Kind : std::uint8_t { kOutside, kNonFinite, kUnwritten, kKinds };
+  struct Wrong {
+    Index count = 0;
+    Index first = 0;
+    WrongElement element;
+  };
+
+  bool count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
+                       const std::function<void(const JudgedRun&)>& visit);
+  void note_wrong(Kind kind, const Wrong& wrong);
+  [[nodiscard]] Finding describe(Kind kind) const;
+  void test_noise(Trial& trial);
+
+  TensorType type_;
+  const Tensor* tensor_;
+  Spans unwritten_;
+  Rounding mode_;
+  const JudgeOptions& options_;
+
+  std::mutex mutex_;
+  OutputFigures figures_;
+  std::array<Wrong, kKinds> wrong_;
+  std::vector<NoiseRow> rows_;
+};
+
+}  // namespace kassay

@@ -1,0 +1,36 @@
+// Holds the outputs against one variant of the oracle.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "kassay/compare/judge.h"
+
+namespace kassay {
+
+// One judged run of elements, for those who need more than counts. `lo` and `hi` are rounded.
+struct JudgedRun {
+  const Expected& expected;
+  std::span<const double> got, lo, hi;
+  std::span<const std::uint8_t> wrong;
+};
+
+struct TrialOptions {
+  bool stop_at_first_wrong = false;
+  Index most_blocks = 0;                        // 0: as many as JudgeOptions says
+  std::function<void(const JudgedRun&)> visit;  // called from many threads at once
+};
+
+struct Trial {
+  std::vector<OutputFigures> outputs;
+  std::vector<Finding> findings;
+  double judged_share = 1;
+
+  [[nodiscard]] bool ok() const { return findings.empty(); }
+};
+
+// The outputs must have their declared shapes.
+Trial run_trial(const Problem& problem, const Observed& observed, const Variant& variant,
+                const JudgeOptions& options, const TrialOptions& trial_options = {});
+
+}  // namespace kassay

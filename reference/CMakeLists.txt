@@ -1,0 +1,11 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(fmt REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(kassay_reference STATIC ${sources})
+kassay_layer(kassay_reference reference)
+kassay_numeric(kassay_reference)
+target_link_libraries(kassay_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+# Threads work on blocks, not inside one product, so that results do not depend on their number.
+target_compile_definitions(kassay_reference PRIVATE EIGEN_DONT_PARALLELIZE)

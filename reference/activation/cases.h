@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kassay/reference/core/op.h"
+
+namespace kassay::activation {
+
+// Gives a declared activation op its settings, patterns, inputs and cases.
+void add_cases(Op& op);
+
+}  // namespace kassay::activation

@@ -1,0 +1,151 @@
+#include "kassay/reference/activation/oracle.h"
+
+#include <algorithm>
+
+#include "kassay/reference/core/codec.h"
+
+namespace kassay::activation {
+namespace {
+
+constexpr Index kBlock = 2048;
+
+// a·b as IEEE arithmetic gives it, for operands that may be NaN or infinite.
+Interval special_product(Interval a, Interval b) {
+  bool nan = std::isnan(a.exact * b.exact);
+  double lo = kInfinity, hi = -kInfinity;
+  for (const double p : {a.lo, a.hi, at_most(at_least(0, a.lo), a.hi)}) {
+    for (const double q : {b.lo, b.hi}) {
+      nan = nan || std::isnan(p * q);
+      lo = std::fmin(lo, p * q);
+      hi = std::fmax(hi, p * q);
+    }
+  }
+  if (std::isnan(a.lo) || lo > hi) return kMustBeNaN;
+  return {nan ? kNaN : a.exact * b.exact, lo, hi};
+}
+
+class ActivationOracle {
+ public:
+  ActivationOracle(Function function, const Problem& problem, const Variant& variant)
+      : x_(problem.input("x")),
+        n_(problem.dim("n")),
+        size_(problem.dim("m") * n_),
+        gated_(x_.size() != size_),
+        swapped_(variant.is("halves-swapped")),
+        arithmetic_(function, x_.dtype(), variant),
+        table_(bytes_of(x_.dtype()) == 2 ? tabulate(arithmetic_).data() : nullptr),
+        round_(variant.rounder(x_.dtype())),
+        round_gate_(variant.is("round-then-gate") && table_ != nullptr),
+        scaled_(problem.has("scale")),
+        round_product_(scaled_ && !variant.is("round-once")) {
+    if (!scaled_) return;
+    const double scale = problem.input("scale").at(0);
+    factor_ = variant.is("scale-multiplied") ? scale : 1 / scale;
+    qmax_ = problem.parameters.real("qmax");
+  }
+
+  [[nodiscard]] Index blocks() const { return ceil_div(size_, kBlock); }
+
+  void expect(Index block, const Sink& sink) const {
+    const Index first = block * kBlock;
+    const Index count = std::min(kBlock, size_ - first);
+    IntervalRow y = activate(read_half(first, count, swapped_ ? 1 : 0), count);
+    if (gated_) {
+      std::vector<double> up(count);
+      decode(x_.dtype(), read_half(first, count, swapped_ ? 0 : 1).data(), up);
+      y = gate(y, up);
+    }
+    if (scaled_) y = scale(y);
+    sink(y.as("y", first));
+  }
+
+ private:
+  // The bits of one half of x, for outputs `first` onwards.
+  [[nodiscard]] std::vector<std::byte> read_half(Index first, Index count, Index half) const {
+    const Index width = bytes_of(x_.dtype());
+    std::vector<std::byte> bits(count * width);
+    for (Index at = first; at < first + count;) {
+      const Index run = gated_ ? std::min(first + count - at, n_ - at % n_) : count;
+      x_.read_bits(gated_ ? at + (at / n_ + half) * n_ : at, run, &bits[(at - first) * width]);
+      at += run;
+    }
+    return bits;
+  }
+
+  [[nodiscard]] IntervalRow activate(const std::vector<std::byte>& bits, Index count) const {
+    IntervalRow y(count);
+    if (table_ != nullptr) {
+      y.fill([table = table_, codes = reinterpret_cast<const std::uint16_t*>(bits.data())](Index i) {
+        return table[codes[i]];
+      });
+      return y;
+    }
+    std::vector<double> x(count);
+    decode(x_.dtype(), bits.data(), x);
+    y.fill([&](Index i) { return evaluate(arithmetic_, x[i]); });
+    return y;
+  }
+
+  [[nodiscard]] IntervalRow gate(IntervalRow& f, const std::vector<double>& up) const {
+    IntervalRow y(f.size());
+    if (round_gate_) {
+      f.fill([&f, round = round_](Index i) { return rounded(f[i], round); });
+      // Two 16-bit values multiply exactly unless the product underflows, so here ties are real.
+      y.fill([&, to_f32 = Rounder(DType::F32)](Index i) {
+        return flushed(rounded(f[i] * flushed(exactly(up[i])), to_f32));
+      });
+    } else {
+      y.fill([&](Index i) { return in_fp32(f[i] * flushed(exactly(up[i]))); });
+    }
+    for (Index i = 0; i < y.size(); ++i) {
+      if (!std::isfinite(f[i].exact + f[i].lo + f[i].hi + up[i]))
+        y.set(i, special_product(f[i], flushed(exactly(up[i]))));
+    }
+    return y;
+  }
+
+  [[nodiscard]] IntervalRow scale(IntervalRow& product) const {
+    if (round_product_)
+      product.fill([&product, round = round_](Index i) { return rounded(product[i], round); });
+    IntervalRow y(product.size());
+    // A reciprocal and a multiplication.
+    y.fill([&product, factor = factor_, qmax = qmax_](Index i) {
+      return clamped(in_fp32(product[i] * factor, kMathError + kU), qmax);
+    });
+    for (Index i = 0; i < y.size(); ++i) {
+      if (!(magnitude(product[i]) <= kF32Max && magnitude(product[i]) * std::fabs(factor_) <= kF32Max) ||
+          std::isnan(product[i].exact)) {
+        y.set(i, scale_special(product[i]));
+      }
+    }
+    return y;
+  }
+
+  // An infinity, given or from overflow, may saturate, turn into NaN, or stay where the format has one.
+  [[nodiscard]] Interval scale_special(Interval product) const {
+    if (std::isnan(product.lo)) return kMustBeNaN;
+    const Interval scaled = product * factor_;
+    const Interval saturated = clamped(widened(clamped(scaled, 2 * qmax_), kMathError + kU), qmax_);
+    const auto overflows = [&](double end) { return end * std::fmax(1, 1 / std::fabs(factor_)) > kF32Max; };
+    return {kNaN, overflows(-scaled.lo) ? -kInfinity : saturated.lo,
+            overflows(scaled.hi) ? kInfinity : saturated.hi};
+  }
+
+  const Tensor& x_;
+  Index n_, size_;
+  bool gated_, swapped_;
+  Arithmetic arithmetic_;
+  const Interval* table_;
+  Rounder round_;
+  bool round_gate_, scaled_, round_product_;
+  double factor_ = 1, qmax_ = 0;
+};
+
+}  // namespace
+
+Oracle make_activation_oracle(Function function, const Problem& problem, const Variant& variant) {
+  const ActivationOracle oracle(function, problem, variant);
+  return {oracle.blocks(), [oracle](Index block, const Sink& sink) { oracle.expect(block, sink); }};
+}
+
+}  // namespace kassay::activation

@@ -1,0 +1,27 @@
+// Every op, and every library that has a preset.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kassay/reference/core/op.h"
+
+namespace kassay {
+
+const std::vector<Op>& all_ops();
+// Throws InputError with the nearest name.
+const Op& find_op(std::string_view name);
+// "all", names, families and globs, in the catalogue's order. Throws InputError for one that matches nothing.
+std::vector<const Op*> select_ops(const std::vector<std::string>& patterns);
+
+struct Library {
+  std::string name;
+  std::string version;  // the source that its rules were read from
+};
+
+const std::vector<Library>& all_libraries();
+// Null if there is none. Plain "aiter" is the newest.
+const Library* find_library(std::string_view name);
+
+}  // namespace kassay

@@ -1,0 +1,12 @@
+// The functions that add ops to the catalogue, in the order in which ops are listed.
+
+// activation
+KASSAY_OPS(add_activation_ops)
+
+// norm
+
+// mla
+
+// ssm
+
+// allreduce

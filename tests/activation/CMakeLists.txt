@@ -1,0 +1,1 @@
+kassay_test(activation kassay_compare mpfr)
