@@ -130,13 +130,11 @@ Interval evaluate(const Arithmetic& arithmetic, double x) {
   Interval gate = fp32_gate(arithmetic, bounded);
   // The gate is (1 + t)/2 for a tanh t, and the sum is rounded.
   if (arithmetic.fast_tanh) gate = widened(gate, 0, kFastTanhError * std::fabs(gate.exact - 0.5) + kU);
-  Interval operand = flushed(exactly(x));
-  if (arithmetic.stepwise) {
-    gate = hull(gate, stepwise_gate(arithmetic, bounded));
-    operand = hull(operand, exactly(2 * round_to(arithmetic.storage, x / 2, arithmetic.rounding)));
-  }
-  // Halving a subnormal x first rounds it, by 2^-150, before a factor of up to 2.
-  return in_fp32(widened(operand * gate, 0, 0x1p-149 * (x != 0 ? 1 : 0)));
+  if (arithmetic.stepwise) gate = hull(gate, stepwise_gate(arithmetic, bounded));
+  // Kernels may halve x first, which rounds or flushes a tiny one.
+  const double half =
+      round_to(arithmetic.stepwise ? arithmetic.storage : DType::F32, x / 2, arithmetic.rounding);
+  return in_fp32(hull(exactly(x), flushed(exactly(half)) * 2) * gate);
 }
 
 const std::vector<Interval>& tabulate(const Arithmetic& arithmetic) {

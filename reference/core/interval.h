@@ -67,8 +67,13 @@ constexpr Interval flushed(Interval x) {
           x.hi > -kF32MinNormal ? at_least(x.hi, 0) : x.hi};
 }
 
-// The result of fp32 steps with this relative error. Among subnormals a rounding errs by 2^-150 instead.
-inline Interval in_fp32(Interval x, double relative = kU) { return flushed(widened(x, relative, 0x1p-150)); }
+// The result of fp32 steps with this relative error. Among subnormals a rounding errs by 2^-150 instead,
+// or flushes, but it never changes the sign.
+inline Interval in_fp32(Interval x, double relative = kU) {
+  const Interval wide = widened(x, relative, 0x1p-150);
+  const double floor = x.lo < 0 ? wide.lo : 0.0, ceiling = x.hi > 0 ? wide.hi : 0.0;
+  return {x.exact, wide.lo < kF32MinNormal ? floor : wide.lo, wide.hi > -kF32MinNormal ? ceiling : wide.hi};
+}
 
 // A convention's rounding point. Rounding both ends keeps the sensitivity that half an ULP would lose.
 inline Interval rounded(Interval x, const Rounder& round) {
