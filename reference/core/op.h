@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kassay/reference/core/knob.h"
+#include "kassay/reference/core/landmarks.h"
 #include "kassay/reference/core/oracle.h"
 #include "kassay/reference/core/variant.h"
 
@@ -88,6 +89,13 @@ struct Op {
   // `outputs` is what the kernel gave, for expectations that depend on it; it is empty for a golden file.
   // The arguments outlive the result. It is called for each variant tried, so leave the work to the blocks.
   std::function<Oracle(const Problem&, const Variant&, const TensorMap& outputs)> oracle;
+  // Optional. The op's own words for places in its outputs. The problem outlives the result.
+  std::function<Landmarks(const Problem&)> landmarks;
+  // Optional. A sentence on a failure that no known bug explains, or nothing. It must have checked what it
+  // says against `outputs`. `wrong` holds flat indices of wrong elements of `output`, a sample if many are.
+  std::function<std::string(const Problem&, const TensorMap& outputs, std::string_view output,
+                            const Spans& wrong)>
+      explain;
 
   std::vector<Knob> settings;     // What a case id may set besides parameters and layout.
   std::vector<Pattern> patterns;  // The first is the default.
