@@ -48,7 +48,13 @@ inline float fast_rsqrt(float x) { return rsqrtf(flush_subnormal(x)); }
 
 // Clamps to [-limit, limit]. Unlike fminf and fmaxf it lets NaN through.
 __device__ __forceinline__ float clamp_magnitude(float x, float limit) {
+#ifdef KASSAY_TARGET_CUDA
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(-limit));
+  return x;
+#else
   return fabsf(x) > limit ? copysignf(limit, x) : x;
+#endif
 }
 
 }  // namespace kassay::gpu

@@ -45,13 +45,16 @@ struct Minifloat {
   __host__ __device__ static std::uint32_t encode(float x, std::uint32_t overflow = kLargest) {
     const auto bits = bit_cast<std::uint32_t>(x);
     const std::uint32_t magnitude = bits & 0x7FFFFFFFU;
-    const std::uint32_t half = (1U << (kDroppedBits - 1)) - 1 + ((magnitude >> kDroppedBits) & 1);
-    const std::uint32_t normal = (magnitude - kRebias + half) >> kDroppedBits;
-    const float aligned = bit_cast<float>(magnitude) + bit_cast<float>(std::uint32_t{kAligner});
-    std::uint32_t code = magnitude < kLeastNormal ? bit_cast<std::uint32_t>(aligned) - kAligner : normal;
-    code = code > overflow ? overflow : code;
-    if (!kUnsignedZero || code != 0) code |= (bits >> 31) * kSign;
-    return magnitude > 0x7F800000U ? std::uint32_t{kNan} : code;
+    const std::uint32_t limit = (overflow << kDroppedBits) + kRebias;
+    const std::uint32_t clamped = magnitude < limit ? magnitude : limit;
+    const std::uint32_t exponent = clamped & 0x7F800000U;
+    const std::uint32_t binade = (exponent > kLeastNormal ? exponent : kLeastNormal) - kLeastNormal;
+    // The fp32 adder does the rounding, and leaves the significand in the sum's last places.
+    const std::uint32_t aligner = kAligner + binade;
+    const auto sum = bit_cast<std::uint32_t>(bit_cast<float>(clamped) + bit_cast<float>(aligner));
+    const std::uint32_t code = sum - aligner + (binade >> kDroppedBits);
+    const bool negative = kUnsignedZero ? x < -decode(1) / 2 : bits != magnitude;
+    return magnitude > 0x7F800000U ? std::uint32_t{kNan} : negative ? code + kSign : code;
   }
 };
 

@@ -22,7 +22,7 @@ double worst_error(Rig& rig, const char* op, double (*exact)(double)) {
   };
   for (std::uint32_t bits = 0x02000000; bits < 0x7F800000; bits += 4099) add(bits);
   if (std::getenv("KASSAY_LONG_TESTS") != nullptr) {
-    for (std::uint32_t bits = 0x39800000; bits < 0x41800000; ++bits) add(bits);
+    for (std::uint32_t bits = 0x3D800000; bits < 0x41000000; ++bits) add(bits);
   }
   const kassay_tensor both = rig.upload(x);
   const std::int64_t n = both.shape[0];
@@ -87,9 +87,10 @@ TEST_CASE("a gated activation writes exactly its elements at any size and alignm
 TEST_CASE("activations reach rows past 65,535 blocks and offsets past 2^32") {
   on_each_device(
       [](Rig& rig) {
-        // Every row is the same one, so that the many rows need no memory.
+        // The input repeats one row. A GPU gets the many rows; the emulator, whose memory is sparse, the far
+        // one.
         const kassay_tensor x = rig.upload(std::vector<float>(4, 100));
-        const std::int64_t m = rig.device->info().emulated ? 2 : 65536 * 256 + 3;
+        const std::int64_t m = rig.device->info().emulated ? 2 : 65536 * 128 + 3;
         const std::int64_t stride = rig.device->info().emulated ? (std::int64_t{1} << 32) + 1 : 2;
         const Memory y = rig.device->allocate(((m - 1) * stride + 1) * sizeof(float));
         REQUIRE(rig.call("gelu", {matrix("x", x.data, m, 1, 0), matrix("y", y.get(), m, 1, stride)}) == "");

@@ -7,8 +7,9 @@
 
 namespace kassay::kernels {
 
-inline constexpr int kElementwiseThreads = 256;
-inline constexpr int kLoadsInFlight = 4;  // Of 16 bytes, for each thread.
+// The fastest of six choices on an H200: more packs cost registers, and occupancy matters more.
+inline constexpr int kElementwiseThreads = 128;
+inline constexpr int kPacksPerThread = 2;
 
 // How results become stored elements: `prepare` runs once for each thread and gives the encoder.
 template <class T>
@@ -33,7 +34,6 @@ template <class Function, bool kGated, class T, class Output>
 struct Elementwise {
   using Stored = typename Output::Stored;
   static constexpr int N = kPackSize<T>;
-  static constexpr int kPacks = kGated ? kLoadsInFlight / 2 : kLoadsInFlight;
 
   Rows<const T> x;
   Rows<Stored> y;
@@ -57,17 +57,17 @@ struct Elementwise {
   // Columns [0, end) in aligned packs. All loads come before the first use, and so before any store.
   template <class Encoder>
   __device__ __forceinline__ void by_packs(const T* from, Stored* to, int end, const Encoder& encode) const {
-    Pack<T, N> first[kPacks] = {};
-    Pack<T, N> second[kPacks] = {};
+    Pack<T, N> first[kPacksPerThread] = {};
+    Pack<T, N> second[kPacksPerThread] = {};
 #pragma unroll
-    for (int k = 0; k < kPacks; ++k) {
+    for (int k = 0; k < kPacksPerThread; ++k) {
       const int column = (k * blockDim.x + threadIdx.x) * N;
       if (column >= end) break;
       first[k] = load_pack<N>(from + column);
       if constexpr (kGated) second[k] = load_pack<N>(from + n + column);
     }
 #pragma unroll
-    for (int k = 0; k < kPacks; ++k) {
+    for (int k = 0; k < kPacksPerThread; ++k) {
       const int column = (k * blockDim.x + threadIdx.x) * N;
       if (column >= end) break;
       store_pack(to + column, evaluate(first[k], second[k], encode));
@@ -98,14 +98,14 @@ struct Elementwise {
   }
 };
 
-// A block takes blockDim.y rows, and of each a tile of blockDim.x · kPacks packs.
+// A block takes blockDim.y rows, and of each a tile of blockDim.x · kPacksPerThread packs.
 template <class Function, bool kGated, class T, class Output>
 __global__ void __launch_bounds__(kElementwiseThreads)
     activate(Elementwise<Function, kGated, T, Output> work) {
   using Work = decltype(work);
   const std::int64_t row = (std::int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
   if (row >= work.m) return;
-  const int tile = blockDim.x * Work::kPacks * Work::N;
+  const int tile = blockDim.x * kPacksPerThread * Work::N;
   const std::int64_t first_column = std::int64_t{blockIdx.x} * tile;
   const int width = static_cast<int>(lesser(tile, work.n - first_column));
   const T* from = work.x.data + row * work.x.stride + first_column;
@@ -132,7 +132,7 @@ kassay_status launch_elementwise(const kassay_call* call, Output output) {
     work.m = 1;
   }
 
-  const std::int64_t threads_for_row = ceil_div(work.n, Work::kPacks * Work::N);
+  const std::int64_t threads_for_row = ceil_div(work.n, kPacksPerThread * Work::N);
   int columns = 1;
   while (columns < lesser(threads_for_row, kElementwiseThreads)) columns *= 2;
   const std::int64_t rows = lesser(kElementwiseThreads / columns, work.m);
