@@ -57,12 +57,16 @@ class IntervalRow {
   // Sets every element to interval_at(i), in a loop that vectorises if that has no branches or calls.
   template <class IntervalAt>
   void fill(IntervalAt interval_at) {
+    fill({0, size_}, interval_at);
+  }
+  template <class IntervalAt>
+  void fill(Span part, IntervalAt interval_at) {
     const Index size = size_;
     double* const values = values_.data();
 #ifndef __clang__
 #pragma GCC ivdep
 #endif
-    for (Index i = 0; i < size; ++i) {
+    for (Index i = part.begin; i < part.end; ++i) {
       const Interval x = interval_at(i);
       values[i] = x.exact;
       values[size + i] = x.lo;

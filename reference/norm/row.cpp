@@ -1,0 +1,82 @@
+#include "kassay/reference/norm/row.h"
+
+#include <fmt/core.h>
+
+#include "kassay/reference/core/input_error.h"
+
+namespace kassay::norm {
+
+StepError::StepError(DType t, const Variant& variant) {
+  if (t == DType::F32 || !variant.is("stepwise")) return;
+  const double ulps = variant.halves == Rounding::Truncate ? 1 : 0.5;
+  relative = ulps * 2 * format_of(t).unit_roundoff();
+  absolute = ulps * format_of(t).min_subnormal();
+}
+
+Interval StepError::after(int steps, Interval x) const {
+  for (int i = 0; i < steps && relative > 0; ++i) x = widened(x, relative, absolute);
+  return x;
+}
+
+std::vector<Behaviour> normaliser_allowances() {
+  return {{"long-sum", "The squares of a row are added in one fp32 chain, however long the row is."},
+          {"mixed", "Each element may take or skip each of the conventions' roundings."},
+          {"stepwise", "Any step may be rounded to T, as in eager 16-bit code; sums stay in fp32."}};
+}
+
+std::vector<Behaviour> normaliser_bugs() {
+  return {{"divisor-n-minus-1", "Matches if the sum of squares is divided by n - 1, not n."},
+          {"sum-not-mean", "Matches if the sum of squares is not divided by n."},
+          {"eps-ignored", "Matches if eps is left out."},
+          {"eps-outside-root", "Matches if eps is added outside the square root."},
+          {"mean-square-16-bit", "Matches if the mean square is kept in 16 bits."},
+          {"odd-lane-dropped", "Matches if a halving tree drops the odd lane from the sum of squares."},
+          {"weight-ignored", "Matches if the weight is left out."},
+          {"weight-offset-0", "Matches with weight_offset = 0: the offset is not added to the weight."},
+          {"weight-offset-1",
+           "Matches with weight_offset = 1: the kernel multiplies by 1 + weight, as Gemma does."}};
+}
+
+std::vector<Behaviour> quantiser_bugs(bool has_xscale) {
+  std::vector<Behaviour> bugs{
+      {"qmax-128", "Matches if the scale is max|z| / 128, not max|z| / qmax."},
+      {"qmax-224", "Matches with qmax = 224."},
+      {"qmax-240", "Matches with qmax = 240."},
+      {"qmax-448", "Matches with qmax = 448."},
+      {"qmax-ignored", "Matches if qmax is ignored, and the largest value of Q is used."},
+      {"floor-ignored", "Matches if scale_floor is ignored."},
+      {"signed-maximum", "Matches if the scale comes from max z, not max|z|."},
+      {"inverse-scale", "Matches if yscale holds the reciprocal of the scale."},
+      {"zero-row-divided", "Matches if an all-zero row is divided by its scale of zero."}};
+  if (has_xscale) {
+    bugs.push_back({"xscale-divided", "Matches if y is divided by xscale, not multiplied."});
+    bugs.push_back({"xscale-ignored", "Matches if xscale is left out."});
+  }
+  return bugs;
+}
+
+Knob eps_parameter() {
+  return required(real_knob("eps", "1e-5", "Added to the mean square, inside the root.", 0, 1e30));
+}
+
+std::vector<Knob> quantiser_parameters() {
+  return {real_knob("qmax", "", "The code of a row's largest value; by default the largest of Q.", 1, 57344),
+          real_knob("scale_floor", "0", "The least scale. A floor f on max|z| is f / qmax.", 0, 1e30)};
+}
+
+void resolve_row(Problem& problem) {
+  // An oracle holds a few rows on each thread.
+  constexpr Index kLongestRow = Index{1} << 20;
+  if (const Index n = problem.dim("n"); n < 1 || n > kLongestRow) {
+    throw InputError(fmt::format("x has rows of {} elements, but a norm takes from 1 to {}", n, kLongestRow));
+  }
+  if (!problem.slots.contains("Q")) return;
+  const Format& q = format_of(problem.dtype("Q"));
+  if (!problem.parameters.has("qmax")) problem.parameters.set("qmax", q.max);
+  if (problem.parameters.real("qmax") > q.max) {
+    throw InputError(
+        fmt::format("qmax is {}, but {} ends at {}", problem.parameters.word("qmax"), q.name, q.max));
+  }
+}
+
+}  // namespace kassay::norm
