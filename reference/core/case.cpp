@@ -179,7 +179,10 @@ Case parse_case(const Op& op, std::string_view rest) {
   if (part != parts.end() && !is_settings(*part) && find_named(op.patterns, *part) == nullptr)
     parse_dtypes(c, *part++);
   if (part != parts.end() && (part->empty() || is_settings(*part))) parse_settings(c, *part++);
-  if (part != parts.end() && !(part++)->empty()) c.pattern = *(part - 1);
+  if (part != parts.end()) {
+    if (!part->empty()) c.pattern = *part;
+    ++part;
+  }
   const Pattern* pattern = find_named(op.patterns, c.pattern);
   if (pattern == nullptr) throw_unknown(op.name + " pattern", c.pattern, names_of(op.patterns));
   if (part != parts.end()) {

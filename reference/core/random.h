@@ -74,7 +74,7 @@ class Random {
 // A generator from a function of the flat index. It outlives its maker: capture by value.
 template <class ValueAt>
 Generator each(ValueAt value_at) {
-  return [value_at](Index first, std::span<double> values) {
+  return [value_at = std::move(value_at)](Index first, std::span<double> values) {
     for (Index i = 0; i < std::ssize(values); ++i) values[i] = value_at(first + i);
   };
 }
