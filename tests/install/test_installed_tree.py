@@ -54,7 +54,6 @@ def test_a_bundle_takes_only_the_c_library_from_the_system(tree):
             assert location.startswith(str(tree)) != bool(C_LIBRARY.search(name)), f"{name} => {location}"
 
 
-@needs_program
 @pytest.mark.parametrize("components", ["", "plugin"])
 def test_a_project_builds_against_the_package(tree, tmp_path, components):
     prefixes = f"{tree};{CACHE.get('CMAKE_PREFIX_PATH', '')}"
