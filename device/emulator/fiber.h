@@ -34,6 +34,7 @@ class Fiber {
       bottom_ = stack_.get();
       bytes_ = kStackBytes;
     }
+    fresh_ = true;
     const std::size_t usable = kStackBytes - static_cast<std::size_t>(colour % 13) * 320;
     context_ = boost::context::detail::make_fcontext(stack_.get() + usable, usable, [](Transfer from) {
       arrive(from, nullptr);
@@ -46,8 +47,7 @@ class Fiber {
 #ifdef KASSAY_ASAN
     __sanitizer_start_switch_fiber(&fake_stack, next.bottom_, next.bytes_);
 #endif
-    const Transfer from = boost::context::detail::jump_fcontext(next.context_, this);
-    arrive(from, fake_stack);
+    arrive(jump(next), fake_stack);
   }
 
   // Switches away for good.
@@ -55,7 +55,7 @@ class Fiber {
 #ifdef KASSAY_ASAN
     __sanitizer_start_switch_fiber(nullptr, next.bottom_, next.bytes_);
 #endif
-    boost::context::detail::jump_fcontext(next.context_, this);
+    jump(next);
     __builtin_unreachable();
   }
 
@@ -70,6 +70,16 @@ class Fiber {
   using Transfer = boost::context::detail::transfer_t;
   static constexpr std::size_t kStackBytes = std::size_t{256} * 1024;
 
+  Transfer jump(Fiber& next) {
+    if (next.fresh_) {
+      next.fresh_ = false;
+      return boost::context::detail::jump_fcontext(next.context_, this);
+    }
+    // This resumes by a return instruction. A plain jump leaves the processor's return predictor one call
+    // out of step, so that every return after it is mispredicted.
+    return boost::context::detail::ontop_fcontext(next.context_, this, [](Transfer from) { return from; });
+  }
+
   static void arrive(Transfer from, [[maybe_unused]] void* fake_stack) {
     auto& previous = *static_cast<Fiber*>(from.data);
     previous.context_ = from.fctx;
@@ -79,6 +89,7 @@ class Fiber {
   }
 
   boost::context::detail::fcontext_t context_ = nullptr;
+  bool fresh_ = false;
   device::Memory stack_;
   const void* bottom_ = nullptr;
   std::size_t bytes_ = 0;
