@@ -29,6 +29,7 @@ if("emu:gfx942" IN_LIST KASSAY_PLATFORMS)
   target_link_libraries(kassay_backend_emu PUBLIC kassay_plugin PRIVATE Boost::context Threads::Threads)
   set_target_properties(kassay_backend_emu PROPERTIES CXX_VISIBILITY_PRESET hidden)
   set_source_files_properties(emulator/instructions.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+  target_compile_options(kassay_backend_emu PRIVATE -ftls-model=initial-exec)
   # GPU code puns types freely, and its `#pragma unroll` means little here.
   target_compile_options(kassay_backend_emu INTERFACE
     -fno-strict-aliasing -fno-math-errno -fno-trapping-math -Wno-unknown-pragmas

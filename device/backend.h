@@ -69,6 +69,8 @@ class Device {
   [[nodiscard]] virtual std::size_t free_bytes() = 0;
   // On the host and the emulator, pages that are never touched cost nothing.
   virtual Memory allocate(std::size_t bytes) = 0;
+  // For kassay_call::peers: memory that other devices' kernels read and write while this one's run.
+  virtual Memory allocate_for_peers(std::size_t bytes) { return allocate(bytes); }
 
   // Both are complete on return, and wait for no stream.
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;

@@ -16,7 +16,7 @@ __thread int lane_in_wave;
 
 namespace {
 
-__thread BlockRunner* running __attribute__((tls_model("initial-exec")));
+__thread BlockRunner* running;
 
 std::string to_text(Index index) {
   return "(" + std::to_string(index.x) + ", " + std::to_string(index.y) + ", " + std::to_string(index.z) +
@@ -60,7 +60,10 @@ void BlockRunner::run(Index block, std::uint64_t seed) {
   blockIdx = block;
   blockDim = kernel_->block;
   gridDim = kernel_->grid;
-  for (Lane& lane : lanes_) lane.fiber = nullptr;
+  for (Lane& lane : lanes_) {
+    lane.fiber = nullptr;
+    lane.copies.clear();
+  }
   order_.clear();
   for (Wave& wave : waves_) {
     wave.ready = wave.all;
@@ -217,6 +220,9 @@ void BlockRunner::fault(const char* what) {
 
 void meet_block(const char* file, int line) { running->meet_block(file, line); }
 void meet_wave(void* operands, WaveStep step) { running->meet_wave(operands, step); }
+void start_copy(void* shared, const void* bytes) { running->copies().start(shared, bytes); }
+void commit_copies() { running->copies().commit(); }
+void wait_copies(int pending_groups) { running->copies().wait(pending_groups); }
 void pause_lane() { running->pause(); }
 void fault(const char* what) { running->fault(what); }
 

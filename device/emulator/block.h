@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kassay/device/emulator/async_copies.h"
 #include "kassay/device/emulator/fiber.h"
 #include "kassay/device/emulator/runtime.h"
 
@@ -26,6 +27,7 @@ class BlockRunner {
   void meet_block(const char* file, int line);
   void meet_wave(void* operands, WaveStep step);
   void pause();
+  AsyncCopies& copies() { return lane_->copies; }
   [[noreturn]] void fault(const char* what);
 
  private:
@@ -33,6 +35,7 @@ class BlockRunner {
     Index thread{};
     int in_wave = 0;
     Fiber* fiber = nullptr;  // Null until it starts.
+    AsyncCopies copies;
   };
 
   struct Wave {

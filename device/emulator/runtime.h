@@ -58,6 +58,11 @@ void meet_block(const char* file, int line);
 using WaveStep = void (*)(void* const* operands, int lane_count);
 void meet_wave(void* operands, WaveStep step);
 
+// cp.async, as late as it may land: the 16 bytes at `shared` are poison until the lane waits for them.
+void start_copy(void* shared, const void* bytes);
+void commit_copies();
+void wait_copies(int pending_groups);
+
 // Lets the other lanes, and then other threads, run.
 void pause_lane();
 

@@ -185,16 +185,17 @@ class GpuDevice final : public device::Device {
   }
 
   device::Memory allocate(std::size_t bytes) override {
-    select(index_);
-    void* data = nullptr;
-    const runtime::Error error = KASSAY_GPU(Malloc)(&data, std::max<std::size_t>(bytes, 1));
-    if (error == runtime::kOutOfMemory) {
-      (void)KASSAY_GPU(GetLastError)();
-      throw device::OutOfMemory("cannot allocate " + std::to_string(bytes) + " bytes on " + info_.name);
-    }
-    check(error, "allocating memory");
-    return {static_cast<std::byte*>(data), [](std::byte* owned) { (void)KASSAY_GPU(Free)(owned); }};
+    return allocate_with(bytes, [](void** data, std::size_t size) { return KASSAY_GPU(Malloc)(data, size); });
   }
+
+#ifdef __HIP__
+  // Ordinary HIP memory is coherent between devices only at the ends of kernels.
+  device::Memory allocate_for_peers(std::size_t bytes) override {
+    return allocate_with(bytes, [](void** data, std::size_t size) {
+      return hipExtMallocWithFlags(data, size, hipDeviceMallocFinegrained);
+    });
+  }
+#endif
 
   void upload(void* to, const void* from, std::size_t bytes) override { transfer(to, from, bytes); }
   void download(void* to, const void* from, std::size_t bytes) override { transfer(to, from, bytes); }
@@ -221,6 +222,18 @@ class GpuDevice final : public device::Device {
   }
 
  private:
+  device::Memory allocate_with(std::size_t bytes, runtime::Error (*allocator)(void**, std::size_t)) {
+    select(index_);
+    void* data = nullptr;
+    const runtime::Error error = allocator(&data, std::max<std::size_t>(bytes, 1));
+    if (error == runtime::kOutOfMemory) {
+      (void)KASSAY_GPU(GetLastError)();
+      throw device::OutOfMemory("cannot allocate " + std::to_string(bytes) + " bytes on " + info_.name);
+    }
+    check(error, "allocating memory");
+    return {static_cast<std::byte*>(data), [](std::byte* owned) { (void)KASSAY_GPU(Free)(owned); }};
+  }
+
   // On a stream of its own: a plain copy from pageable memory may return before the data has arrived.
   void transfer(void* to, const void* from, std::size_t bytes) {
     select(index_);

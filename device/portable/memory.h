@@ -17,6 +17,7 @@ __device__ __forceinline__ T* dynamic_shared() {
 }
 
 // Starts a copy of 16 aligned bytes from global to shared memory, or of zeros if not `valid`.
+// On AMD it is an ordinary copy.
 __device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
 #ifdef KASSAY_TARGET_CUDA
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
@@ -30,7 +31,11 @@ __device__ __forceinline__ void copy_async(void* shared, const void* global, boo
     expect_aligned(global, 16);
     __builtin_memcpy(&words, __builtin_assume_aligned(global, 16), 16);
   }
+#ifdef KASSAY_EMULATE_SM_90
+  emu::start_copy(shared, &words);
+#else
   __builtin_memcpy(__builtin_assume_aligned(shared, 16), &words, 16);
+#endif
 #endif
 }
 
@@ -38,6 +43,8 @@ __device__ __forceinline__ void copy_async(void* shared, const void* global, boo
 __device__ __forceinline__ void commit_copies() {
 #ifdef KASSAY_TARGET_CUDA
   asm volatile("cp.async.commit_group;" ::: "memory");
+#elif defined(KASSAY_EMULATE_SM_90)
+  emu::commit_copies();
 #endif
 }
 
@@ -46,6 +53,8 @@ template <int kPending = 0>
 __device__ __forceinline__ void wait_copies() {
 #ifdef KASSAY_TARGET_CUDA
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#elif defined(KASSAY_EMULATE_SM_90)
+  emu::wait_copies(kPending);
 #endif
 }
 

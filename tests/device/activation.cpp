@@ -21,7 +21,8 @@ double worst_error(Rig& rig, const char* op, double (*exact)(double)) {
     x.insert(x.end(), {std::bit_cast<float>(bits), -std::bit_cast<float>(bits)});
   };
   for (std::uint32_t bits = 0x02000000; bits < 0x7F800000; bits += 4099) add(bits);
-  if (std::getenv("KASSAY_LONG_TESTS") != nullptr) {
+  const bool is_long = std::getenv("KASSAY_LONG_TESTS") != nullptr;
+  if (is_long) {
     for (std::uint32_t bits = 0x3D800000; bits < 0x41000000; ++bits) add(bits);
   }
   const kassay_tensor both = rig.upload(x);
@@ -34,7 +35,7 @@ double worst_error(Rig& rig, const char* op, double (*exact)(double)) {
     if (!std::isfinite(y[i])) FAIL(std::string(op), "(", x[i], ") is ", y[i]);
     worst = std::fmax(worst, std::abs((y[i] - exact(x[i])) / x[i]) * 0x1p24);
   }
-  MESSAGE(std::string(op), ": ", worst);
+  if (is_long) MESSAGE(std::string(op), ": ", worst);
   return worst;
 }
 

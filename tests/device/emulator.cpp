@@ -35,6 +35,13 @@ TEST_CASE("a race differs from launch to launch, and repeats on a fresh stream")
   });
 }
 
+TEST_CASE("on sm_90 an asynchronous copy lands only when it is waited for") {
+  on_each_emulator([](Rig& rig) {
+    CHECK(run(rig, "copy waited for") == kRight);
+    CHECK((run(rig, "copy still pending") == kRight) == rig.is_amd());
+  });
+}
+
 TEST_CASE("each block starts with poisoned shared memory") {
   on_each_emulator([](Rig& rig) {
     for (const char* kernel : {"unwritten static", "unwritten dynamic"}) {

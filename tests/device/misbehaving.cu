@@ -40,6 +40,16 @@ __global__ void read_unwritten_dynamic(float* out) {
   dynamic_shared<float>()[threadIdx.x] = 1;
 }
 
+// Copies four zeros, commits `kLaterGroups` more groups, and waits for all but the newest one.
+template <int kLaterGroups>
+__global__ void wait_for_copy(float* out) {
+  if (threadIdx.x == 0) copy_async(dynamic_shared(), nullptr, false);
+  for (int group = 0; group <= kLaterGroups; ++group) commit_copies();
+  wait_copies<1>();
+  __syncthreads();
+  result(out) = 2 + dynamic_shared<float>()[threadIdx.x % 4];
+}
+
 __global__ void overrun_dynamic(float* /*out*/) { dynamic_shared<float>()[threadIdx.x + 1] = 1; }
 
 // Its static memory alone fills the target.
@@ -85,6 +95,8 @@ const Registration kKernels[] = {
     Registration({.op = "assume lockstep", .run = run<assume_lockstep>}),
     Registration({.op = "unwritten static", .run = run<read_unwritten_static>}),
     Registration({.op = "unwritten dynamic", .run = run<read_unwritten_dynamic>}),
+    Registration({.op = "copy waited for", .run = run<wait_for_copy<1>>}),
+    Registration({.op = "copy still pending", .run = run<wait_for_copy<0>>}),
     Registration({.op = "overrun dynamic", .run = run<overrun_dynamic>}),
     Registration({.op = "too much shared", .run = run<use_too_much_shared>}),
     Registration({.op = "return before barrier", .run = run<return_before_barrier>}),
