@@ -24,6 +24,7 @@ struct NoiseRow {
   Index first = 0;
   std::uint64_t identity = 0;  // Rows with the same exact values have the same errors, and count once.
   double freedom = 1;
+  bool independent = false;
   double mean_square = 0;
   double bias = 0;
   double rounding_bias = 0;  // what a perfect kernel has, from the last rounding alone

@@ -22,6 +22,7 @@ struct Expected {
   // errors that the row is worth: (tr C)² / tr C² for their correlation matrix C, or any lower estimate.
   std::span<const double> sigma;
   double freedom = 1;
+  bool independent = false;  // The errors share nothing, and `freedom` is their number.
 
   // Set for a quantity that the oracle derives from the kernel's outputs, such as merged partials. It is
   // judged unrounded, `output` is a label for it, and golden files leave it out.
