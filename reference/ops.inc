@@ -10,3 +10,4 @@ KASSAY_OPS(add_activation_ops)
 // ssm
 
 // allreduce
+KASSAY_OPS(add_allreduce_ops)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kassay/reference/core/problem.h"
+
+namespace kassay::allreduce {
+
+// y = the sum of x over ranks.
+Oracle make_sum_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs);
+
+}  // namespace kassay::allreduce

@@ -1,0 +1,113 @@
+#include "kassay/reference/allreduce/sum.h"
+
+#include <algorithm>
+
+namespace kassay::allreduce {
+namespace {
+
+// The value of the lowest bit that is set; infinity for zero.
+double lowest_bit(double x) {
+  const double size = std::fabs(x);
+  const auto bits = std::bit_cast<std::uint64_t>(size);
+  const double cleared = bits << 12 == 0 ? 0.0 : std::bit_cast<double>(bits & (bits - 1));
+  return size == 0 ? kInfinity : size - cleared;
+}
+
+// For terms that are not finite, or whose partial sums may pass `limit`. `finite` ignores both.
+Interval special_sum(Interval finite, double positive, double negative, double limit, Rounding mode) {
+  if (std::isnan(finite.exact)) return kMustBeNaN;
+  const bool up = positive > limit, down = negative > limit;
+  if (std::isinf(finite.exact)) return up && down ? or_nan(exactly(finite.exact)) : exactly(finite.exact);
+  // Truncation saturates, and so loses any amount.
+  if ((up && down) || mode == Rounding::Truncate) return anything(finite.exact);
+  return {finite.exact, down ? -kInfinity : finite.lo, up ? kInfinity : finite.hi};
+}
+
+float flush(float x) { return std::fabs(x) < static_cast<float>(kF32MinNormal) ? 0.0F : x; }
+
+}  // namespace
+
+std::string without_rank(Index rank) { return "without-rank-" + std::to_string(rank); }
+
+Addends read_ranks(const Problem& problem, const Variant& variant, Index first, Index count) {
+  const Tensor& x = problem.input("x");
+  const Index world = problem.world();
+  Addends addends;
+  for (Index rank = 0; rank < world; ++rank) {
+    std::vector<double>& values = addends.emplace_back(count);
+    if (!variant.is(without_rank(rank))) x.read(x.size() / world * rank + first, values);
+    if (variant.is("through-f16")) std::ranges::transform(values, values.begin(), Rounder(DType::F16));
+  }
+  return addends;
+}
+
+Totals::Totals(const Addends& addends)
+    : sum(addends.front().size()),
+      positive(sum),
+      negative(sum),
+      granule(sum.size(), kInfinity),
+      nonzero(sum) {
+  const Index size = std::ssize(sum);
+  for (const std::vector<double>& x : addends) {
+#pragma omp simd
+    for (Index i = 0; i < size; ++i) {
+      sum[i] += x[i];
+      positive[i] += at_least(x[i], 0);
+      negative[i] -= at_most(x[i], 0);
+      granule[i] = at_most(lowest_bit(x[i]), granule[i]);
+      nonzero[i] += x[i] != 0 ? 1 : 0;
+    }
+  }
+}
+
+IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding mode) {
+  const Format& format = format_of(accumulator);
+  const double u = format.unit_roundoff();
+  const double ulps_per_rounding = mode == Rounding::Truncate ? 1 : 0.5;
+  // A partial sum may have grown by the roundings before it.
+  const double growth = 1 / (1 - (kMostRanks - 1) * 2 * u * ulps_per_rounding);
+
+  IntervalRow sum(std::ssize(totals.sum));
+  sum.fill([&, grid = Rounder(accumulator), to_f32 = Rounder(DType::F32)](Index i) {
+    const double reach = totals.reach(i), terms = totals.nonzero[i], granule = totals.granule[i];
+    // Every addition but the last rounds a partial sum. Those are multiples of the granule, so they are exact
+    // while they fit in the significand.
+    const double roundings = reach * u <= granule ? 0 : at_least(terms - 2, 0);
+    const double rounding_error = roundings * ulps_per_rounding * grid.ulp(reach * growth);
+    // Each term and each sum that is subnormal in fp32 may be flushed.
+    const double flush_error = granule < kF32MinNormal ? 2 * terms * kF32MinNormal : 0;
+    const Interval unrounded = around(totals.sum[i], rounding_error + flush_error);
+    return hull(unrounded, rounded(unrounded, to_f32));
+  });
+
+  for (Index i = 0; i < sum.size(); ++i) {
+    if (totals.positive[i] + totals.negative[i] <= format.max / growth) continue;
+    // Two terms have no partial sum to overflow.
+    const double limit = totals.nonzero[i] > 2 ? format.max / growth : format_of(DType::F64).max;
+    sum.set(i, special_sum(sum[i], totals.positive[i], totals.negative[i], limit,
+                           totals.reach(i) > limit ? mode : Rounding::NearestEven));
+  }
+  return sum;
+}
+
+IntervalRow sum_in_turn(const Addends& addends, const std::vector<Index>& first_term) {
+  const Index size = std::ssize(first_term), terms = std::ssize(addends);
+  std::vector<float> kept(size), flushed(size);  // with subnormals and without
+  for (Index begin = 0, end = 0; begin < size; begin = end) {
+    while (end < size && first_term[end] == first_term[begin]) ++end;
+    for (Index turn = 0; turn < terms; ++turn) {
+      const std::vector<double>& x = addends[(first_term[begin] + turn) % terms];
+#pragma omp simd
+      for (Index i = begin; i < end; ++i) {
+        const auto term = static_cast<float>(x[i]);
+        kept[i] += term;
+        flushed[i] = flush(flushed[i] + flush(term));
+      }
+    }
+  }
+  IntervalRow sum(size);
+  sum.fill([&](Index i) { return hull(exactly(kept[i]), exactly(flushed[i])); });
+  return sum;
+}
+
+}  // namespace kassay::allreduce

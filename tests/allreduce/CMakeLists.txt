@@ -1,0 +1,1 @@
+kassay_test(allreduce kassay_compare mpfr)
