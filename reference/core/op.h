@@ -97,6 +97,9 @@ struct Op {
                             const Spans& wrong)>
       explain;
 
+  // Optional. Changes parameters under which an output has no interval of its own, for a golden file.
+  std::function<void(Values& parameters)> pin_for_golden;
+
   std::vector<Knob> settings;     // What a case id may set besides parameters and layout.
   std::vector<Pattern> patterns;  // The first is the default.
   std::function<void(CaseBuilder&)> generate;
