@@ -8,6 +8,11 @@
 #include "kassay/device/portable/minifloat.h"
 #include "kassay/device/portable/target.h"
 
+#if defined(KASSAY_TARGET_HIP) || \
+    (defined(KASSAY_TARGET_EMULATOR) && defined(__F16C__) && defined(__FLT16_MAX__))
+#define KASSAY_NATIVE_FLOAT16 1
+#endif
+
 namespace kassay::gpu {
 
 struct F16 {
@@ -51,12 +56,8 @@ __device__ __forceinline__ float to_float(F16 x) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
   return value;
-#elif defined(KASSAY_TARGET_HIP)
-  return bit_cast<_Float16>(x);
-#elif defined(__F16C__)
-  // The builtin, because <immintrin.h> takes longer to compile than most kernels.
-  using Halves = short __attribute__((vector_size(16)));
-  return __builtin_ia32_vcvtph2ps(Halves{bit_cast<short>(x)})[0];
+#elif defined(KASSAY_NATIVE_FLOAT16)
+  return static_cast<float>(bit_cast<_Float16>(x));
 #else
   return F16::Format::decode(x.bits);
 #endif
@@ -143,11 +144,8 @@ __device__ __forceinline__ Bf16 convert(Bf16 /*type*/, float x) {
 }
 
 __device__ __forceinline__ F16 convert(F16 /*type*/, float x) {
-#if defined(KASSAY_TARGET_HIP)
+#ifdef KASSAY_NATIVE_FLOAT16
   return bit_cast<F16>(static_cast<_Float16>(x));
-#elif defined(KASSAY_TARGET_EMULATOR) && defined(__F16C__)
-  using Floats = float __attribute__((vector_size(16)));
-  return {static_cast<std::uint16_t>(__builtin_ia32_vcvtps2ph(Floats{x}, 0)[0])};
 #else
   return {static_cast<std::uint16_t>(F16::Format::encode(x, F16::Format::kLargest + 1))};
 #endif
