@@ -2,47 +2,82 @@
 
 #include <fmt/core.h>
 
+#include "kassay/compare/diagnosis/causes.h"
+#include "kassay/compare/diagnosis/looks.h"
+#include "kassay/compare/diagnosis/place.h"
 #include "kassay/reference/core/text.h"
 
 namespace kassay {
 namespace {
 
-std::optional<Variant> first_match(const Problem& problem, const Observed& observed,
-                                   const JudgeOptions& options, const Policy& policy,
-                                   const std::string& known_bug = "") {
-  for (const std::vector<Variant>& group : accepted_variants(problem, policy)) {
-    for (Variant variant : group) {
-      if (!known_bug.empty()) variant.switches.push_back(known_bug);
-      if (run_trial(problem, observed, variant, options, {.stop_at_first_wrong = true}).ok()) return variant;
-    }
+using namespace diagnosis;  // NOLINT(google-build-using-namespace)
+using Lines = std::vector<std::string>;
+
+void add(Lines& lines, const std::string& line) {
+  if (!line.empty()) lines.push_back(line);
+}
+
+std::string ask_the_op(const Failure& failure, const OutputSurvey& output) {
+  if (!failure.problem.op->explain) return "";
+  Spans wrong;
+  for (const Sample& sample : output.samples) {
+    if (sample.wrong) wrong.push_back({sample.flat, sample.flat + 1});
   }
-  return std::nullopt;
+  return failure.problem.op->explain(failure.problem, failure.observed.outputs, output.name,
+                                     normalised(std::move(wrong)));
+}
+
+std::string name_right_outputs(const Failure& failure) {
+  Lines right;
+  for (const OutputSurvey& output : failure.outputs) {
+    if (!output.failed) right.push_back(output.name);
+  }
+  return right.empty() ? ""
+                       : fmt::format("{} {} right.", join(right, " and "), right.size() == 1 ? "is" : "are");
+}
+
+Lines explain(const Failure& failure) {
+  const Op& op = *failure.problem.op;
+  const Landmarks landmarks = op.landmarks ? op.landmarks(failure.problem) : Landmarks();
+  Lines lines;
+  bool only_unwritten = true, only_factors = true;
+  for (const OutputSurvey& output : failure.outputs) {
+    if (!output.failed) continue;
+    if (output.unwritten.count() > 0) {
+      add(lines, fmt::format("Never written: {}.", describe_place(output, output.unwritten, landmarks)));
+      if (output.wrong.count() == 0) continue;
+    }
+    only_unwritten = false;
+    const Look look = describe_look(failure.problem, output);
+    only_factors = only_factors && look.is_one_factor;
+    add(lines, ask_the_op(failure, output));
+    add(lines, look.sentence);
+    const Footprint& footprint = output.wrong.count() > 0 ? output.wrong : output.noisy;
+    if (footprint.count() > 0)
+      add(lines, fmt::format("Where: {}.", describe_place(output, footprint, landmarks)));
+    add(lines, describe_value_range(failure.problem, output));
+  }
+  if (only_unwritten) return lines;
+
+  const Causes causes = find_causes(failure, only_factors);
+  if (causes.named.size() == 1) return causes.named;
+  if (!causes.named.empty()) {
+    lines = causes.named;
+    lines.emplace_back("This case cannot tell these causes apart.");
+    return lines;
+  }
+  add(lines, name_right_outputs(failure));
+  lines.insert(lines.end(), causes.hints.begin(), causes.hints.end());
+  if (causes.hints.empty()) lines.emplace_back("No known convention, allowance, parameter or bug fits.");
+  return lines;
 }
 
 }  // namespace
 
-std::string diagnose(const Problem& problem, const Observed& observed, const JudgeOptions& options,
-                     const Variant& /*closest*/, const Trial& /*failed*/) {
-  const Policy unpinned{"", resolve_policy(options.policy, problem).allow};
-  if (!options.policy.convention.empty()) {
-    if (const auto variant = first_match(problem, observed, options, unpinned)) {
-      return fmt::format("Matches the convention {}, not {}.", variant->name(), options.policy.convention);
-    }
-  }
-  for (const Behaviour& bug : problem.op->known_bugs) {
-    if (first_match(problem, observed, options, unpinned, bug.name)) return bug.doc;
-  }
-  std::vector<Behaviour> allowances = problem.op->allowances;
-  allowances.insert(allowances.begin(), {kTruncate, "The store truncates."});
-  for (const Behaviour& allowance : allowances) {
-    if (contains(unpinned.allow, allowance.name)) continue;
-    Policy lenient = unpinned;
-    lenient.allow.push_back(allowance.name);
-    if (first_match(problem, observed, options, lenient)) {
-      return fmt::format("Matches with --allow {}: {}", allowance.name, allowance.doc);
-    }
-  }
-  return "No known convention, allowance or bug explains the output.";
+DiagnosedTrial diagnose(const Problem& problem, const Observed& observed, const Variant& closest,
+                        const JudgeOptions& options) {
+  const Failure failure = survey_failure(problem, observed, closest, options);
+  return {failure.trial, failure.trial.ok() ? "" : join(explain(failure), "\n")};
 }
 
 }  // namespace kassay

@@ -1,4 +1,4 @@
-// Says what a wrong output looks like. A hypothesis is offered only after it has explained the output.
+// Says what a wrong output looks like and where it is wrong. A cause is named only after it was checked.
 #pragma once
 
 #include <string>
@@ -7,8 +7,14 @@
 
 namespace kassay {
 
-// `failed` is the trial of `closest`, the accepted variant that fits best.
-std::string diagnose(const Problem& problem, const Observed& observed, const JudgeOptions& options,
-                     const Variant& closest, const Trial& failed);
+struct DiagnosedTrial {
+  Trial trial;
+  // A sentence a line. Those that name a cause begin with "Matches".
+  std::string diagnosis;
+};
+
+// Runs the trial of `closest`, the accepted variant that fits best, and explains why it fails.
+DiagnosedTrial diagnose(const Problem& problem, const Observed& observed, const Variant& closest,
+                        const JudgeOptions& options);
 
 }  // namespace kassay

@@ -101,10 +101,11 @@ void judge_numbers(const Problem& problem, const Observed& observed, const Judge
   if (best) return adopt(verdict, *best->first, best->second);
 
   const Variant& closest = closest_variant(problem, observed, options, groups);
-  const Trial failed = run_trial(problem, observed, closest, options);
-  adopt(verdict, closest, failed);
-  if (options.diagnose && !options.tolerance)
-    verdict.diagnosis = diagnose(problem, observed, options, closest, failed);
+  if (!options.diagnose || options.tolerance)
+    return adopt(verdict, closest, run_trial(problem, observed, closest, options));
+  const DiagnosedTrial failed = diagnose(problem, observed, closest, options);
+  adopt(verdict, closest, failed.trial);
+  verdict.diagnosis = failed.diagnosis;
 }
 
 }  // namespace

@@ -102,19 +102,28 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
                      ? affordable_blocks(problem, oracle.blocks)
                      : oracle.blocks;
   if (trial_options.most_blocks > 0) wanted = std::min(wanted, trial_options.most_blocks);
-  const std::vector<Index> chosen =
-      wanted < oracle.blocks ? choose_blocks(problem, oracle.blocks, wanted) : std::vector<Index>();
+  std::vector<Index> chosen = trial_options.blocks;
+  std::erase_if(chosen, [&](Index block) { return block >= oracle.blocks; });
+  if (chosen.empty() && wanted < oracle.blocks) chosen = choose_blocks(problem, oracle.blocks, wanted);
   const Index count = chosen.empty() ? oracle.blocks : std::ssize(chosen);
 
   Tallies tallies(problem, observed, variant, options);
   std::atomic<bool> stopped = false;
-  const Sink sink = [&](const Expected& expected) {
-    Tally* tally = tallies.find(expected);
-    if (tally != nullptr && !tally->add(expected, trial_options.visit) && trial_options.stop_at_first_wrong)
-      stopped = true;
-  };
   parallel_for(count, [&](Index i) {
-    if (!stopped) oracle.expect(chosen.empty() ? i : chosen[i], sink);
+    if (stopped) return;
+    const Index block = chosen.empty() ? i : chosen[i];
+    std::function<void(const JudgedRun&)> visit;
+    if (trial_options.visit) {
+      visit = [&](JudgedRun run) {
+        run.block = block;
+        trial_options.visit(run);
+      };
+    }
+    oracle.expect(block, [&](const Expected& expected) {
+      Tally* tally = tallies.find(expected);
+      if (tally != nullptr && !tally->add(expected, visit) && trial_options.stop_at_first_wrong)
+        stopped = true;
+    });
   });
 
   Trial trial;

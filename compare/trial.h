@@ -13,12 +13,14 @@ struct JudgedRun {
   const Expected& expected;
   std::span<const double> got, lo, hi;
   std::span<const std::uint8_t> wrong;
+  Index block = 0;
 };
 
 struct TrialOptions {
   bool stop_at_first_wrong = false;
   Index most_blocks = 0;                        // 0: as many as JudgeOptions says
   std::function<void(const JudgedRun&)> visit;  // called from many threads at once
+  std::vector<Index> blocks;                    // If there are any, only these are judged.
 };
 
 struct Trial {

@@ -1,0 +1,28 @@
+// Holds a hypothesis against a failing output, cheaply if it is false.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kassay/compare/diagnosis/survey.h"
+
+namespace kassay::diagnosis {
+
+enum class Fit : std::uint8_t {
+  None,
+  Chance,  // The output passes, but too little of it was wrong for that to mean much.
+  Loose,   // It passes, but so would the right answer: the hypothesis only widens the bound.
+  Sharp    // The hypothesis predicts the wrong values.
+};
+
+struct Outcome {
+  Fit fit = Fit::None;
+  Variant variant;
+};
+
+// The best fit under any of `variants`, which must differ only in how they round. `problem` and `observed`
+// are the failure's own or altered copies; one that the oracle refuses does not fit.
+Outcome probe(const Failure& failure, const Problem& problem, const Observed& observed,
+              const std::vector<Variant>& variants);
+
+}  // namespace kassay::diagnosis
