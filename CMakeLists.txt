@@ -8,6 +8,7 @@ include(cmake/Kernels.cmake)
 
 add_subdirectory(reference)
 add_subdirectory(compare)
+add_subdirectory(golden)
 add_subdirectory(device)
 
 include(cmake/Install.cmake)

@@ -1,0 +1,8 @@
+find_package(HDF5 1.10.2 REQUIRED COMPONENTS C)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(kassay_golden STATIC ${sources})
+kassay_layer(kassay_golden golden)
+kassay_numeric(kassay_golden)
+target_link_libraries(kassay_golden PUBLIC kassay_reference PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json)

@@ -1,0 +1,115 @@
+#include "kassay/golden/stored_dtype.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "kassay/reference/core/codec.h"
+#include "kassay/reference/core/input_error.h"
+
+namespace kassay {
+namespace {
+
+using Kind = StoredArray::Kind;
+using By = Reading::By;
+
+bool holds_integers(const StoredArray& array) {
+  return array.kind == Kind::Signed || array.kind == Kind::Unsigned;
+}
+
+std::string storage_name(const StoredArray& array) {
+  if (array.kind == Kind::Float) return name_of(array.format);
+  if (array.kind == Kind::Opaque) return fmt::format("an opaque {}-byte type", array.bytes);
+  return fmt::format("{}int{}", array.kind == Kind::Unsigned ? "u" : "", 8 * array.bytes);
+}
+
+// As written by attrs["dtype"] = str(array.dtype), which adds nothing: "torch.int64", "uint16", "I64".
+bool repeats_storage(const StoredArray& array) {
+  if (!holds_integers(array)) return false;
+  std::string bare = array.dtype.substr(array.dtype.rfind('.') + 1);
+  std::ranges::transform(bare, bare.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string name = storage_name(array);
+  return bare == name || bare == fmt::format("{}{}", name.front(), 8 * array.bytes) ||
+         (bare == "long" && name == "int64");
+}
+
+// The dtype of a tensor that can have no other.
+std::optional<DType> only_dtype(const TensorDeclaration* declaration) {
+  if (declaration == nullptr || declaration->dtypes.size() != 1) return std::nullopt;
+  return find_dtype(declaration->dtypes.front());
+}
+
+DType unstated_dtype(const StoredArray& array, const TensorDeclaration* declaration) {
+  const std::optional<DType> only = only_dtype(declaration);
+  if (only == DType::I32 && array.kind != Kind::Opaque) return DType::I32;
+  // No op takes f64, but NumPy and Python give it by default.
+  if (array.kind == Kind::Float) return array.format == DType::F64 && only ? *only : array.format;
+  if (array.kind == Kind::Opaque && array.bytes == 2) return DType::BF16;
+  if (array.kind == Kind::Signed && array.bytes == 1) return DType::I8;
+  if (holds_integers(array) && array.bytes >= 4) return DType::I32;
+  const char* choices = array.bytes == 1   ? "\"e4m3fn\", \"e4m3fnuz\", \"e5m2\", \"e5m2fnuz\" or \"i8\""
+                        : array.bytes == 2 ? "\"bf16\" or \"f16\""
+                                           : "\"f32\" or \"i32\"";
+  throw InputError(fmt::format("it is stored as {}, which is ambiguous; add the attribute dtype = {}",
+                               storage_name(array), choices));
+}
+
+std::vector<double> values_of(const StoredArray& array, const std::vector<std::byte>& elements) {
+  std::vector<double> values(elements.size() / array.bytes);
+  if (array.kind == Kind::Float) {
+    decode(array.format, elements.data(), values);
+    return values;
+  }
+  const int spare_bits = 64 - 8 * array.bytes;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    std::uint64_t code = 0;
+    std::memcpy(&code, &elements[i * array.bytes], array.bytes);
+    const std::int64_t with_sign = static_cast<std::int64_t>(code << spare_bits) >> spare_bits;
+    values[i] = array.kind == Kind::Signed ? static_cast<double>(with_sign) : static_cast<double>(code);
+  }
+  return values;
+}
+
+}  // namespace
+
+Reading choose_reading(const StoredArray& array, const TensorDeclaration* declaration) {
+  const bool stated = !array.dtype.empty() && !repeats_storage(array) &&
+                      !(array.kind == Kind::Float && find_dtype(array.dtype) == array.format);
+  const DType dtype = stated ? parse_dtype(array.dtype) : unstated_dtype(array, declaration);
+  const bool same_width = bytes_of(dtype) == array.bytes;
+  if (array.kind == Kind::Float ? array.format == dtype : same_width) return {dtype, By::Bits};
+  // A Python float given for an f32 scalar is rounded on its way to the kernel, too.
+  if (array.kind == Kind::Float && dtype == DType::F32 && array.shape.empty())
+    return {dtype, By::RoundedValue};
+  const bool integer = format_of(dtype).is_integer();
+  if (array.kind == Kind::Float ? integer || !same_width : integer && holds_integers(array))
+    return {dtype, By::ExactValue};
+  throw InputError(
+      fmt::format("it is stored as {0} with dtype {1}, which is ambiguous; save the bits of {1} as "
+                  "uint{2}, or its values as f32",
+                  storage_name(array), name_of(dtype), 8 * bytes_of(dtype)));
+}
+
+std::vector<std::byte> read_as(const StoredArray& array, Reading reading, const Slabs& slabs, Index slab) {
+  const Span span = slabs.span(slab);
+  std::vector<std::byte> elements((span.end - span.begin) * array.bytes);
+  array.read(slabs, slab, elements.data());
+  if (reading.by == By::Bits) return elements;
+
+  const std::vector<double> values = values_of(array, elements);
+  const Rounder round(reading.dtype);
+  const bool has_nan = !format_of(reading.dtype).is_integer();
+  const auto fits = [&](double value) { return round(value) == value || (has_nan && std::isnan(value)); };
+  const auto misfit = reading.by == By::ExactValue ? std::ranges::find_if_not(values, fits) : values.end();
+  if (misfit != values.end()) {
+    throw InputError(fmt::format("element {} is {}, which does not fit {} exactly",
+                                 format_shape(unflatten(span.begin + (misfit - values.begin()), array.shape)),
+                                 *misfit, name_of(reading.dtype)));
+  }
+  std::vector<std::byte> bits(values.size() * bytes_of(reading.dtype));
+  encode(reading.dtype, values, bits.data());
+  return bits;
+}
+
+}  // namespace kassay
