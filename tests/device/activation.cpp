@@ -1,4 +1,4 @@
-// The activation kernels' own accuracy and addressing, in f32. `verify` judges every dtype against the
+// The activation kernels' own accuracy and addressing. `verify` judges every dtype against the
 // oracles.
 #include <bit>
 #include <cmath>
@@ -81,6 +81,30 @@ TEST_CASE("a gated activation writes exactly its elements at any size and alignm
         }
         check_addressing(rig, 0, 8, 0, 0);
         check_addressing(rig, 70001, 2, 1, 0);
+      },
+      Rig::Kernels::kBuiltIn);
+}
+
+TEST_CASE("the scaled activation divides, clamps to qmax and keeps NaN") {
+  // silu(64) · second half / 128, in bf16: 2, -3, 1024, NaN, 0, -Inf, 0.5, 4 and, for the tail, -2.
+  std::vector<std::uint16_t> x(9, 0x4280);
+  x.insert(x.end(), {0x4000, 0xC040, 0x4480, 0x7FC0, 0, 0xFF80, 0x3F00, 0x4080, 0xC000});
+  const std::vector<std::pair<kassay_dtype, std::vector<std::uint8_t>>> codes{
+      {KASSAY_E4M3FNUZ, {0x40, 0xC4, 0x7E, 0x80, 0, 0xFE, 0x30, 0x48, 0xC0}},
+      {KASSAY_E5M2FNUZ, {0x40, 0xC2, 0x5F, 0x80, 0, 0xDF, 0x38, 0x44, 0xC0}}};
+  on_each_device(
+      [&](Rig& rig) {
+        kassay_tensor scale = rig.upload(std::vector<float>{128});
+        scale.name = "scale";
+        for (const auto& [dtype, expected] : codes) {
+          const kassay_tensor y = rig.upload(std::vector<std::uint8_t>(9));
+          REQUIRE(rig.call("scaled_silu_and_mul",
+                           {{"x", rig.upload(x).data, KASSAY_BF16, 2, {1, 18}, {18, 1}},
+                            scale,
+                            {"y", y.data, dtype, 2, {1, 9}, {9, 1}}},
+                           {{"qmax", 224}}) == "");
+          CHECK(rig.download<std::uint8_t>(y) == expected);
+        }
       },
       Rig::Kernels::kBuiltIn);
 }
