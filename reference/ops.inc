@@ -4,6 +4,7 @@
 KASSAY_OPS(add_activation_ops)
 
 // norm
+KASSAY_OPS(add_norm_ops)
 
 // mla
 

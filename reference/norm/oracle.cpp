@@ -48,10 +48,8 @@ class NormOracle {
         sum_(problem.dtype("T"), variant, rounds(variant, "sum")),
         y_(problem.dtype("T"), variant, rounds(variant, "y")),
         has_y_(problem.has("y")),
-        y_after_xscale_(problem.has("xscale") &&
-                        problem.parameters.flag("y_after_xscale") != variant.is("y-other-side")),
-        residual_ignored_(variant.is("residual-ignored")),
-        residual_out_is_x_(variant.is("residual-out-is-x")) {
+        y_after_xscale_(problem.has("xscale") && problem.parameters.flag("y_after_xscale")),
+        residual_ignored_(variant.is("residual-ignored")) {
     if (problem.has("q")) quantiser_.emplace(problem, variant, outputs);
   }
 
@@ -89,12 +87,8 @@ class NormOracle {
       return normaliser_.apply(batch.v, batch.v, first, batch.y);
     }
     residual_->read(first, batch.residual);
-    if (residual_out_is_x_) {
-      take_x();
-      sink(batch.v.as("residual_out", first));
-    }
     add(batch.x, batch.residual, batch.v);
-    if (!residual_out_is_x_) sink(batch.v.as("residual_out", first));
+    sink(batch.v.as("residual_out", first));
     if (residual_ignored_) take_x();
 
     std::optional<IntervalRow> measured;
@@ -118,7 +112,7 @@ class NormOracle {
   Normaliser normaliser_;
   std::optional<Quantiser> quantiser_;
   RoundingPoint measured_sum_, sum_, y_;
-  bool has_y_, y_after_xscale_, residual_ignored_, residual_out_is_x_;
+  bool has_y_, y_after_xscale_, residual_ignored_;
 };
 
 }  // namespace

@@ -1,0 +1,189 @@
+#include "kassay/reference/norm/cases.h"
+
+#include <fmt/core.h>
+
+#include "kassay/reference/core/case_builder.h"
+
+namespace kassay::norm {
+namespace {
+
+// Lists cases by the width of what is normalised together, so that one list serves rows and heads.
+class Lister {
+ public:
+  explicit Lister(CaseList& list) : list_(list), op_(list.op()) {}
+
+  [[nodiscard]] bool has(std::string_view tensor) const { return op_.find_tensor(tensor) != nullptr; }
+  [[nodiscard]] bool by_head() const { return op_.name == "head_rmsnorm"; }
+  [[nodiscard]] std::string bf16() const { return has("q") ? "bf16-i8" : "bf16"; }
+  [[nodiscard]] std::string main_output() const { return has("q") ? "q" : "y"; }
+  // The tensors of shape [m, n] that every case has.
+  [[nodiscard]] std::vector<std::string> matrices() const {
+    if (!has("residual")) return {"x", main_output()};
+    return {"x", main_output(), "residual", "residual_out"};
+  }
+
+  void begin(Suite suite, const char* tag) {
+    suite_ = suite;
+    tag_ = tag;
+  }
+
+  // `rest` is "/pattern", or more settings before it.
+  void add(const std::string& dtypes, Index m, Index width, const std::string& rest, Index heads = 1) {
+    const std::string head_dim = by_head() ? fmt::format(",head_dim={}", width) : "";
+    list_.add(suite_, tag_, fmt::format("{}/m={},n={}{}{}", dtypes, m, heads * width, head_dim, rest));
+  }
+  // Where the dtype hardly matters, cases take the dtypes in turn.
+  void add_one(Index runs, Index width, const std::string& rest) {
+    add_runs(op_.slots.front().allowed[turn_ % op_.slots.front().allowed.size()], runs, width, rest);
+  }
+  void add_each(Index runs, Index width, const std::string& rest) {
+    for (const DType t : op_.slots.front().allowed) add_runs(t, runs, width, rest);
+  }
+
+ private:
+  void add_runs(DType t, Index runs, Index width, const std::string& rest) {
+    constexpr std::array kCodes{"i8", "e4m3fn", "i8", "e4m3fnuz", "i8", "e4m3fn", "e4m3fnuz"};
+    const std::string dtypes = has("q") ? name_of(t) + "-" + kCodes[turn_ % kCodes.size()] : name_of(t);
+    const Index heads = by_head() && runs > 3 ? 3 : 1;
+    add(dtypes, ceil_div(runs, heads), width, rest, heads);
+    ++turn_;
+  }
+
+  CaseList& list_;
+  const Op& op_;
+  Suite suite_ = Suite::Smoke;
+  const char* tag_ = "";
+  std::size_t turn_ = 0;
+};
+
+void list_values(Lister& list) {
+  list.add_each(7, 200, ",eps=1e-6/near-eps");
+  list.add_one(7, 1031, ",eps=1e-5/near-eps");
+  list.add_one(7, 64, ",eps=0.01/near-eps");
+  list.add_one(4, 96, ",eps=0/normal");
+  list.add_each(210, 40, "/magnitudes");
+  list.add_one(40, 72, ",eps=1e-30/magnitudes");
+  list.add_each(8, 520, "/outliers");
+  list.add_each(16, 136, "/zeros");
+  list.add_one(9, 1027, "/zeros");
+  list.add_each(12, 136, "/specials");
+  list.add_one(8, 2051, "/specials");
+  list.add_each(4, 264, ",weight_offset=1/normal");
+  list.add_one(4, 77, ",weight_offset=1,dtype.weight=f32/normal");
+  list.add_each(4, 384, ",dtype.weight=f32/normal");
+  if (list.has("residual")) list.add_each(4, 1160, "/large-residual");
+}
+
+void list_widths(Lister& list) {
+  // Around a vector, and around 32, 64, 128, 256 and 1024 lanes of one element or of one vector.
+  for (const Index n : {1, 2, 7, 8, 9, 31, 33, 63, 65, 127, 129, 255, 257, 511, 513, 1023, 1025, 2047, 2049})
+    list.add_one(5, n, "/normal");
+  for (const Index n : {4224, 8191, 8200, 16392}) list.add_one(2, n, "/normal");
+  list.add_one(1, 65536, "/normal");
+  list.add_one(1, 1, "/normal");
+  list.add_one(301, 24, "/normal");
+  list.add_one(130, 130, "/dominant");
+  list.add_one(72, 520, "/dominant");
+  list.add_one(19, 4096, "/dominant");
+  if (!list.by_head()) return;
+  for (const Index head_dim : {48, 64, 72, 80, 96, 112, 128, 160, 192, 256})
+    list.add_one(15, head_dim, "/normal");
+  list.add_one(96, 96, "/dominant");
+}
+
+void list_layouts(Lister& list) {
+  const std::string with_y = list.has("xscale") ? ",with=y" : "";
+  for (const char* layout :
+       {",pad=8", ",pad=1", ",offset=3,pad=3", ",inplace=1", ",inplace=1,pad=8", ",calls=3"})
+    list.add_one(5, 768, layout + with_y + "/normal");
+  list.add_one(4, 1031, ",inplace=1" + with_y + "/normal");
+  list.add_one(4, 2304, ",calls=3,graph=1/normal");
+  int turn = 0;
+  for (const std::string& tensor : list.matrices()) {
+    list.add_one(5, 264, fmt::format(",stride.{}=1024/normal", tensor));
+    list.add_one(5, 264, fmt::format(",offset.{}={}/normal", tensor, 1 << (turn++ % 3)));
+  }
+  list.add_one(5, 264, ",offset.x=4/normal");
+  for (const char* tensor : {"weight", "xscale", "yscale"}) {
+    if (list.has(tensor)) list.add_one(5, 264, fmt::format(",offset.{}=1/normal", tensor));
+  }
+}
+
+void list_codes(Lister& list) {
+  for (const char* dtypes : {"bf16-i8", "f16-i8", "f16-e4m3fn", "bf16-e4m3fnuz", "bf16-e5m2", "f16-e5m2fnuz"})
+    list.add(dtypes, 2, 1024, "/ties");
+  list.add("f16-e4m3fnuz", 2, 1024, ",qmax=224/ties");
+  list.add("bf16-e4m3fn", 3, 520, ",qmax=240/normal");
+  list.add("bf16-i8", 3, 520, ",qmax=63/normal");
+  for (const char* dtypes : {"bf16-i8", "bf16-e4m3fn", "f16-e4m3fnuz"}) {
+    list.add(dtypes, 8, 72, "/zeros");
+    list.add(dtypes, 8, 264, ",scale_floor=0.001/zeros");
+  }
+  list.add("bf16-i8", 14, 200, ",scale_floor=0.01/near-eps");
+  list.add("bf16-e4m3fn", 8, 72, "/specials");
+  list.add("bf16-i8", 9, 520, ",dtype.yscale=bf16/normal");
+  list.add("f16-e4m3fn", 9, 333, ",dtype.yscale=f16/normal");
+  if (!list.has("xscale")) return;
+  list.add("bf16-i8", 4, 520, ",dtype.xscale=bf16,with=y/normal");
+  list.add("f16-e4m3fnuz", 4, 333, ",dtype.xscale=f16,dtype.yscale=f16,dtype.weight=f32,with=y/normal");
+}
+
+void list_production(Lister& list) {
+  list.begin(Suite::Standard, "typical");
+  if (list.by_head()) {
+    list.add("bf16", 16384, 128, "/normal", 64);
+    for (const Index head_dim : {80, 96, 128, 192}) list.add("f16", 83, head_dim, "/normal", 32);
+  } else {
+    list.add(list.bf16(), 16384, 8192, "/normal");
+    // DeepSeek-V3's hidden, query and KV widths; Llama-3 70B's; Mamba-2 2.7B's hidden and inner widths.
+    for (const Index n : {7168, 1536, 512, 8192, 2560, 5120}) {
+      list.add(list.bf16(), 1, n, ",eps=1e-6/normal");
+      list.add_one(257, n, "/normal");
+    }
+  }
+  list.begin(Suite::Standard, "edge");
+  for (const Index n : {3584, 4095, 4097, 8193, 16384, 32768, 32776, 65535}) list.add_one(9, n, "/normal");
+  list.add_one(1031, 8192, "/dominant");
+  list.add_one(210, 4100, "/magnitudes");
+  list.add_one(14, 8192, "/near-eps");
+  list.add(list.bf16(), 65537, 8, "/normal");
+  list.add_one(512, 4096, ",calls=12/normal");
+}
+
+void list_huge(Lister& list) {
+  list.begin(Suite::Full, "huge");
+  for (const Index m : {65535, 65536, 65537}) list.add(list.bf16(), m, 9, "/normal");
+  if (list.by_head()) list.add("bf16", 1, 8, "/normal", 65537);
+  for (const std::string& tensor : list.matrices())
+    list.add(list.bf16(), 6, 520, fmt::format(",stride.{}=1073741832/normal", tensor));
+  // Past 2^32 elements; with a residual, past 2^31, so that four tensors fit in memory.
+  list.add(list.bf16(), list.has("residual") ? 262145 : 524289, list.by_head() ? 128 : 8192, "/normal",
+           list.by_head() ? 64 : 1);
+}
+
+void list_cases(CaseList& cases) {
+  Lister list(cases);
+  list.begin(Suite::Smoke, "typical");
+  list.add_each(6, list.by_head() ? 128 : 2880, "/normal");
+  list.begin(Suite::Smoke, "edge");
+  list_values(list);
+  list_widths(list);
+  list_layouts(list);
+  if (list.has("q")) list_codes(list);
+  list_production(list);
+  list_huge(list);
+}
+
+}  // namespace
+
+void add_cases(Op& op) {
+  op.cases = list_cases;
+  if (op.find_tensor("q") != nullptr) {
+    op.bench_cases = {"bf16-i8/m=16384,n=8192/normal", "bf16-e4m3fn/m=16384,n=8192/normal"};
+  } else {
+    op.bench_cases = {op.name == "head_rmsnorm" ? "bf16/m=16384,n=8192,head_dim=128/normal"
+                                                : "bf16/m=16384,n=8192/normal"};
+  }
+}
+
+}  // namespace kassay::norm

@@ -1,0 +1,1 @@
+kassay_test(norm kassay_compare mpfr)
