@@ -11,6 +11,9 @@ add_subdirectory(compare)
 add_subdirectory(golden)
 add_subdirectory(device)
 
+add_subdirectory(tools/harness)
+add_subdirectory(tools/verify)
+
 include(cmake/Install.cmake)
 
 if(KASSAY_TESTS)

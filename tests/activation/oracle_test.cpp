@@ -54,7 +54,8 @@ TEST_CASE("the correctly rounded result passes every smoke case, and few others 
       INFO(c.id(), " ", verdict.reason());
       REQUIRE(verdict.ok());
       const OutputFigures& y = verdict.outputs.front();
-      CHECK(y.outside_domain == 0);
+      // A cancelled gate has no sure sign, so its product with an infinity may be anything.
+      CHECK((y.outside_domain == 0 || c.pattern == "specials"));
       if (c.pattern == "normal" && c.dtypes.front() == DType::BF16 && y.judged > 1000) {
         CHECK(y.single_legal > 0.9 * static_cast<double>(y.judged));
       }

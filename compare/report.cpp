@@ -1,0 +1,69 @@
+#include "kassay/compare/report.h"
+
+#include <algorithm>
+
+#include "kassay/reference/core/text.h"
+
+namespace kassay {
+namespace {
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.empty() ? 0 : (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace
+
+std::string name_of(Status status) {
+  return status == Status::Pass ? "pass" : status == Status::Fail ? "fail" : "skip";
+}
+
+double Timing::median_seconds() const { return median(seconds); }
+double Timing::share_of_copy() const { return bytes / median_seconds() / median(copy_rates); }
+
+void CaseResult::conclude(Verdict reached) {
+  verdict = std::move(reached);
+  status = verdict.ok() ? Status::Pass : Status::Fail;
+  if (verdict.ok() && verdict.judged() == 0) skip("no output element is inside the op's domain");
+}
+
+void CaseResult::skip(std::string why) {
+  status = Status::Skip;
+  skip_reason = std::move(why);
+}
+
+Summary Report::summary() const {
+  Summary counts;
+  for (const CaseResult& result : cases) {
+    ++(result.status == Status::Pass   ? counts.passed
+       : result.status == Status::Fail ? counts.failed
+                                       : counts.skipped);
+  }
+  return counts;
+}
+
+std::vector<std::string> Report::ops() const {
+  std::vector<std::string> names;
+  for (const CaseResult& result : cases) {
+    if (!contains(names, result.op)) names.push_back(result.op);
+  }
+  return names;
+}
+
+std::vector<std::string> Report::conventions(const std::string& op) const {
+  std::optional<std::vector<std::string>> common;
+  for (const CaseResult& result : cases) {
+    if (result.op != op || result.status != Status::Pass) continue;
+    common = common ? common_conventions(*common, result.verdict.conventions) : result.verdict.conventions;
+  }
+  return common.value_or(std::vector<std::string>());
+}
+
+ExitStatus exit_status(const Report& report, std::optional<Index> max_skipped) {
+  const Summary counts = report.summary();
+  if (counts.failed + counts.regressed > 0) return kFailed;
+  const bool too_many_skipped = max_skipped && counts.skipped > *max_skipped;
+  return counts.passed == 0 || too_many_skipped || !report.complete ? kNothingVerified : kPassed;
+}
+
+}  // namespace kassay

@@ -1,0 +1,19 @@
+// Reports as JSON. docs/usage.md describes the schema.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kassay/compare/report.h"
+
+namespace kassay {
+
+inline constexpr int kReportSchema = 1;
+
+std::string to_json(const Report& report);
+std::string to_json(const CaseResult& result);
+// Both throw InputError.
+Report report_from_json(std::string_view text);
+CaseResult case_result_from_json(std::string_view text);
+
+}  // namespace kassay

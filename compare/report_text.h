@@ -1,0 +1,26 @@
+// Reports for a terminal. Every result ends in a newline.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kassay/compare/report.h"
+
+namespace kassay {
+
+// Shows control characters as \x1b, so that text from a plugin or a file cannot drive the terminal.
+std::string printable(std::string_view text);
+
+// The device, the kernels and anything unusual about the judging.
+std::string format_header(const Report& report);
+// One line: its counts and conventions.
+std::string format_op(const Report& report, const std::string& op);
+// One line: its status and, for a benchmark, its rates.
+std::string format_case(const CaseResult& result);
+// The findings and the diagnosis, indented.
+std::string format_verdict(const Verdict& verdict);
+std::string format_failure(const CaseResult& result);
+// Failures in full, up to so many for an op; then skips with their reasons, caveats and the counts.
+std::string format_summary(const Report& report, Index failures_per_op);
+
+}  // namespace kassay

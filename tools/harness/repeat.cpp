@@ -1,0 +1,68 @@
+#include "kassay/harness/repeat.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "kassay/harness/buffer.h"
+
+namespace kassay {
+
+std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run, Observed& finite_run) {
+  constexpr Index kPiece = 4096;
+  std::optional<Difference> found;
+  for (const auto& [name, tensor] : nan_run.outputs) {
+    const Index width = bytes_of(tensor.dtype());
+    const std::byte *a = tensor.data(), *b = finite_run.outputs.at(name).data();
+    const std::uint32_t a_poison = poison_word(Poison::NaN, tensor.dtype(), true);
+    const std::uint32_t b_poison = poison_word(Poison::Finite, tensor.dtype(), true);
+    Spans unwritten;
+    Difference difference{name};
+    const auto compare_element = [&](Index i) {
+      if (std::memcmp(a + i * width, b + i * width, width) == 0) return;
+      if (std::memcmp(a + i * width, &a_poison, width) != 0 ||
+          std::memcmp(b + i * width, &b_poison, width) != 0) {
+        if (difference.count++ == 0) difference.first = i;
+      } else if (!unwritten.empty() && unwritten.back().end == i) {
+        ++unwritten.back().end;
+      } else {
+        unwritten.push_back({i, i + 1});
+      }
+    };
+    for (const Span& span : problem.live(name)) {
+      for (Index begin = span.begin; begin < span.end; begin += kPiece) {
+        const Index end = std::min(begin + kPiece, span.end);
+        if (std::memcmp(a + begin * width, b + begin * width, (end - begin) * width) == 0) continue;
+        for (Index i = begin; i < end; ++i) compare_element(i);
+      }
+    }
+    if (!unwritten.empty()) nan_run.unwritten[name] = finite_run.unwritten[name] = unwritten;
+    if (difference.count > 0 && !found) found = difference;
+  }
+  return found;
+}
+
+Finding explain_difference(const Difference& difference, const Observed& nan_run, const Observed& finite_run,
+                           const Observed& again) {
+  const std::string& name = difference.output;
+  const Tensor& first = nan_run.outputs.at(name);
+  const std::string element = name + format_shape(unflatten(difference.first, first.shape()));
+  const double a = first.at(difference.first), b = finite_run.outputs.at(name).at(difference.first);
+  const bool repeats =
+      std::memcmp(first.data(), again.outputs.at(name).data(), first.size() * bytes_of(first.dtype())) == 0;
+  if (!repeats) {
+    return {"repeat", name,
+            fmt::format("{} = {:.9g} in one run and {:.9g} in the next, and the kernel is not declared "
+                        "non-deterministic; "
+                        "{} elements differ",
+                        element, a, b, difference.count)};
+  }
+  return {
+      "poison", name,
+      fmt::format("{} = {:.9g} when unused memory (gaps, unused inputs, the workspace, old outputs) holds "
+                  "NaN, and {:.9g} "
+                  "when it holds numbers{}; {} elements differ",
+                  element, a, b, std::isnan(a) ? "" : ", unless the kernel has a race", difference.count)};
+}
+
+}  // namespace kassay

@@ -1,0 +1,28 @@
+// Runs one case on a device and judges it.
+#pragma once
+
+#include "kassay/harness/job.h"
+#include "kassay/harness/target.h"
+
+namespace kassay {
+
+// A failing kernel gives a failed result. Throws InputError only for a named job.
+CaseResult run_job(Target& target, const Job& job, const RunOptions& options = {});
+
+// After this result a GPU can be used no more by this process.
+bool lost_device(const CaseResult& result);
+
+// What every way of running a job starts from.
+struct PreparedJob {
+  device::Device& device;
+  const Kernel& kernel;
+  const Problem& problem;  // its inputs not yet in memory
+  const Placement& placement;
+  const JudgeOptions& judging;
+};
+
+// Prepares the job for `body`, and turns what that throws into a skip or a failure.
+CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options,
+                       const std::function<void(const PreparedJob&, CaseResult&)>& body);
+
+}  // namespace kassay

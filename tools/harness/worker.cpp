@@ -1,0 +1,180 @@
+#include "kassay/harness/worker.h"
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+#include "kassay/compare/report_json.h"
+#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/core/text.h"
+
+namespace kassay {
+namespace {
+
+enum Kind : char {
+  kHello = 'h',
+  kJob = 'j',
+  kRunning = '+',
+  kIdle = '-',
+  kResult = 'r',
+  kBadInput = 'i',
+  kNoDevice = 'd',
+  kError = 'e'
+};
+
+volatile std::sig_atomic_t interrupted = 0;
+
+std::string encode_info(const TargetInfo& info) {
+  const DeviceSummary& device = info.device;
+  std::vector<std::string> fields{device.name,         device.architecture,
+                                  device.model,        device.emulated ? "1" : "",
+                                  info.gpu ? "1" : "", info.kernels};
+  for (const auto& [op, convention] : info.conventions) fields.insert(fields.end(), {op, convention});
+  return join(fields, std::string(1, '\0'));
+}
+
+TargetInfo decode_info(const std::string& text) {
+  const std::vector<std::string> fields = split(text, '\0');
+  TargetInfo info{{fields[0], fields[1], fields[2], !fields[3].empty()}, !fields[4].empty(), fields[5]};
+  for (std::size_t i = 6; i + 1 < fields.size(); i += 2) info.conventions[fields[i]] = fields[i + 1];
+  return info;
+}
+
+[[noreturn]] void serve(const WorkerTask& task, const Channel& channel) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_DFL);
+  try {
+    Target target = task.open();
+    channel.send(kHello, encode_info(target.info()));
+    const std::vector<Job> jobs = task.jobs(target.info());
+    const Watchdog watchdog = [&](bool running) { channel.send(running ? kRunning : kIdle); };
+    while (const auto request = channel.receive()) {
+      const std::string result = to_json(task.run(target, jobs.at(std::stoull(request->body)), watchdog));
+      std::fflush(nullptr);
+      channel.send(kResult, result);
+    }
+  } catch (const InputError& error) {
+    channel.send(kBadInput, error.what());
+  } catch (const device::NoSuchDevice& error) {
+    channel.send(kNoDevice, error.what());
+  } catch (const std::exception& error) {
+    channel.send(kError, error.what());
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int) { interrupted = 1; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND);
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
+void throw_if_interrupted() {
+  if (interrupted != 0) throw Interrupted();
+}
+
+Worker::Worker(WorkerTask task) : task_(std::move(task)) {
+  try {
+    if (task_.in_process) {
+      info_ = local_.emplace(task_.open()).info();
+    } else {
+      start();
+    }
+    jobs_ = task_.jobs(info_);
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void Worker::start() {
+  auto ends = Channel::connected_pair();
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker");
+  // Each side closes the other's end, so that it hears when that side has gone.
+  const auto close_end = [](Channel /*end*/) {};
+  close_end(std::move(child == 0 ? ends.first : ends.second));
+  if (child == 0) serve(task_, ends.second);
+  child_ = child;
+  channel_.emplace(std::move(ends.first));
+
+  Finding failure;
+  const auto hello = await(failure);
+  if (!hello) throw InputError("while opening the device and loading the kernels, " + failure.message);
+  info_ = decode_info(hello->body);
+}
+
+std::string Worker::stop() {
+  if (child_ == 0) return "";
+  int status = 0;
+  kill(child_, SIGKILL);  // One that is already dying keeps its own status.
+  while (waitpid(child_, &status, 0) < 0 && errno == EINTR) {
+  }
+  child_ = 0;
+  channel_.reset();
+  if (WIFSIGNALED(status))
+    return fmt::format("the worker died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
+}
+
+std::optional<Channel::Message> Worker::await(Finding& failure) {
+  using Clock = std::chrono::steady_clock;
+  const std::chrono::duration<double> limit(task_.timeout.value_or(info_.gpu ? 60 : 600));
+  bool running = false;
+  Clock::time_point since;
+  while (true) {
+    throw_if_interrupted();
+    if (!channel_->wait(50)) {
+      if (!running || Clock::now() - since < limit) continue;
+      stop();
+      failure = {
+          "timeout", "",
+          fmt::format("the kernel had not finished after {} s; --timeout changes the limit", limit.count())};
+      return std::nullopt;
+    }
+    auto message = channel_->receive();
+    if (!message) {
+      failure = {"crash", "", stop() + (running ? " while the kernel ran" : "")};
+      return std::nullopt;
+    }
+    if (message->kind == kHello || message->kind == kResult) return message;
+    if (message->kind == kRunning || message->kind == kIdle) {
+      running = message->kind == kRunning;
+      since = Clock::now();
+      continue;
+    }
+    stop();
+    if (message->kind == kBadInput) throw InputError(message->body);
+    if (message->kind == kNoDevice) throw device::NoSuchDevice(message->body);
+    failure = {"crash", "", "the worker stopped on an exception: " + message->body};
+    return std::nullopt;
+  }
+}
+
+CaseResult Worker::run(std::size_t job) {
+  throw_if_interrupted();
+  if (local_) return task_.run(*local_, jobs_.at(job), {});
+  if (child_ == 0) start();
+  channel_->send(kJob, std::to_string(job));
+  Finding failure;
+  const auto answer = await(failure);
+  CaseResult result = answer ? case_result_from_json(answer->body) : jobs_.at(job).blank_result();
+  if (!answer) result.conclude({{failure}});
+  // A GPU's error may stick to the process, and a kernel's own failure may hide one.
+  if (lost_device(result) || (info_.gpu && result.status == Status::Fail && result.verdict.outputs.empty()))
+    stop();
+  return result;
+}
+
+}  // namespace kassay

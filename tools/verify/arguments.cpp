@@ -1,0 +1,206 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "kassay/verify/arguments.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+
+#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/core/text.h"
+
+namespace kassay::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  verify --op all                          every op, on a GPU if there is one, else emulated
+  verify --op all --device gfx942          on an MI300; never falls back
+  verify --op norm --dtype f16 --json report.json
+  verify --case rmsnorm/bf16/m=7,n=8191,eps=1e-5/normal
+  verify --plugin libmine.so --op rmsnorm --convention vllm
+  verify list cases --op 'gelu*' --suite standard
+  verify bench --op activation
+
+Exit status: 0 all passed; 1 a case failed or regressed; 2 bad usage or a bad file;
+3 nothing was verified or compared, or more than --max-skipped cases were skipped.)";
+
+using Words = std::vector<std::string>;
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, const char* value, const char* help,
+                      const std::function<void(const std::string&)>& take) {
+  return app.add_option_function<std::string>(name, take, help)->type_name(value);
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, const char* value, const char* help,
+                      std::string& text) {
+  return add_text(app, name, value, help, [&text](const std::string& given) { text = given; });
+}
+
+// May be given several times.
+CLI::Option* add_list(CLI::App& app, const std::string& name, const char* value, const char* help,
+                      const std::function<void(const Words&)>& take) {
+  return app.add_option_function<Words>(name, take, help)->type_name(value)->allow_extra_args(false);
+}
+
+CLI::Option* add_list(CLI::App& app, const std::string& name, const char* value, const char* help,
+                      Words& list) {
+  return add_list(app, name, value, help, [&list](const Words& given) { list = given; });
+}
+
+CLI::Option* add_number(CLI::App& app, const Knob& knob, const std::function<void(double)>& take) {
+  return add_text(app, knob.name, knob.kind == Knob::Kind::Real ? "X" : "N", knob.doc.c_str(),
+                  [knob, take](const std::string& text) {
+                    take(Values{{"", canonical_value(knob, text)}}.real(""));
+                  });
+}
+
+void add_parameters(CLI::App& app, Values& parameters) {
+  add_list(app, "--set", "PARAM=VALUE", "Sets a parameter of the ops that have it",
+           [&parameters](const Words& settings) {
+             for (const std::string& setting : settings) {
+               const std::size_t equals = setting.find('=');
+               if (equals == std::string::npos)
+                 throw InputError(fmt::format("--set takes PARAM=VALUE, not '{}'", setting));
+               parameters.set(setting.substr(0, equals), setting.substr(equals + 1));
+             }
+           })
+      ->delimiter(',');
+}
+
+void add_selection(CLI::App& app, Selection& selection) {
+  add_list(app, "--op", "OPS", "all (the default), or names, families and globs, with commas", selection.ops)
+      ->delimiter(',');
+  add_text(app, "--suite", "SUITE", "smoke, standard or full; by default standard on a GPU, else smoke",
+           [&selection](const std::string& name) { selection.suite = parse_suite(name); });
+  add_list(app, "--dtype", "T", "Only cases with this dtype", selection.dtypes)->delimiter(',');
+  add_list(app, "--case", "ID", "This case, listed or not: op/dtypes/settings/pattern", selection.cases);
+  add_list(app, "--skip", "TAG", "Leaves out typical, edge, range, strided, unaligned, specials or huge",
+           selection.skip)
+      ->delimiter(',');
+  add_number(app, integer_knob("--seed", "", "Picks the random inputs; 0 by default", 0, 0x1p53 - 1),
+             [&selection](double seed) { selection.seed = static_cast<std::uint64_t>(seed); });
+  add_parameters(app, selection.parameters);
+}
+
+void add_policy(CLI::App& app, Policy& policy) {
+  add_text(app, "--convention", "NAME", "Accepts only this convention, or a library's preset such as vllm",
+           policy.convention);
+  add_list(app, "--allow", "WHAT", "Accepts a loss of accuracy, such as truncate or fast-tanh", policy.allow)
+      ->delimiter(',');
+}
+
+void add_judging(CLI::App& app, JudgeOptions& judging) {
+  add_policy(app, judging.policy);
+  app.add_flag_callback(
+      "--no-statistics", [&judging] { judging.statistics = false; }, "Switches off the noise and bias tests");
+  const auto add_plain = [&](const Knob& knob, double Tolerance::*field) {
+    add_number(app, knob, [&judging, field](double value) {
+      Tolerance tolerance = judging.tolerance.value_or(Tolerance());
+      tolerance.*field = value;
+      judging.tolerance = tolerance;
+    });
+  };
+  add_plain(
+      real_knob("--atol", "", "A plain absolute tolerance, in place of the derived intervals", 0, kF32Max),
+      &Tolerance::atol);
+  add_plain(real_knob("--rtol", "", "A plain relative tolerance, added to --atol", 0, kF32Max),
+            &Tolerance::rtol);
+  add_plain(real_knob("--ulp", "", "A plain limit on steps from the correctly rounded result", 0, kF32Max),
+            &Tolerance::ulp);
+}
+
+void add_json(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--json", "FILE", "Writes the result as JSON; - is standard output", arguments.json);
+}
+
+void add_reporting(CLI::App& app, Arguments& arguments) {
+  add_json(app, arguments);
+  add_number(app, integer_knob("--max-skipped", "", "Exits 3 if more cases than this are skipped", 0),
+             [&arguments](double count) { arguments.max_skipped = static_cast<Index>(count); });
+  app.add_flag("-v,--verbose", arguments.verbose, "Prints every case and every failure");
+}
+
+void add_run(CLI::App& app, Arguments& arguments) {
+  add_selection(app, arguments.selection);
+  add_text(app, "--device", "DEVICE",
+           "auto, gfx942, gfx950, sm_90, cuda:N, hip:N, emu:gfx942, emu:sm_90 or cpu", arguments.device);
+  CLI::Option* plugin = add_text(app, "--plugin", "LIB",
+                                 "Verifies this library's kernels, not the built-in ones", arguments.plugin);
+  add_text(app, "--kernel", "MODULE:FUNCTION", "Verifies a Python kernel; comes with the Python package",
+           arguments.kernel)
+      ->excludes(plugin);
+  add_number(app,
+             real_knob("--timeout", "", "Seconds that a kernel may take: 60 on a GPU, else 600", 0.001, 1e7),
+             [&arguments](double seconds) { arguments.timeout = seconds; });
+  app.add_flag("--in-process", arguments.in_process,
+               "Runs kernels with no worker process, for a debugger or a sanitizer");
+  add_judging(app, arguments.judging);
+  add_reporting(app, arguments);
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Command command,
+                      Arguments& arguments) {
+  return *app.add_subcommand(name, help)->footer("")->callback([&arguments, command] {
+    arguments.command = command;
+  });
+}
+
+void add_list_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& list = add_command(app, "list", "Lists ops, cases or devices", Command::List, arguments);
+  add_text(list, "what", "ops|cases|devices", "ops by default", arguments.listed);
+  add_selection(list, arguments.selection);
+  list.add_flag("--manual", arguments.manual, "Describes the ops in full, as Markdown");
+  add_json(list, arguments);
+}
+
+// CLI11 would only say that the word was not expected.
+[[noreturn]] void reject_extra(const CLI::App& app, const std::string& word) {
+  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+  Words known;
+  if (word.starts_with('-')) {
+    for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
+    throw_unknown("option", word.substr(0, word.find('=')), known);
+  }
+  if (&command != &app) throw InputError(fmt::format("unexpected argument '{}'", word));
+  for (const CLI::App* other : app.get_subcommands({})) known.push_back(other->get_name());
+  throw_unknown("command", word, known);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(const Words& words) {
+  Arguments arguments;
+  CLI::App app("Tells whether an LLM inference kernel is right, by exact oracles and derived error bounds.",
+               "verify");
+  app.footer(kExamples)->require_subcommand(0, 1)->set_version_flag("--version", "kassay " KASSAY_VERSION);
+  app.get_formatter()->column_width(32);
+  add_run(app, arguments);
+  add_list_command(app, arguments);
+  add_run(add_command(app, "bench", "Times kernels beside a device copy, and checks their outputs",
+                      Command::Bench, arguments),
+          arguments);
+  try {
+    Words reversed(words.rbegin(), words.rend());
+    app.parse(reversed);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ExtrasError&) {
+    reject_extra(app, app.remaining(true).front());
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}; see verify --help", error.what()));
+  }
+  arguments.selection.bench = arguments.command == Command::Bench;
+  return arguments;
+}
+
+std::string judging_flags(const JudgeOptions& judging) {
+  std::string flags;
+  if (!judging.policy.convention.empty()) flags += " --convention " + shell_word(judging.policy.convention);
+  if (!judging.policy.allow.empty()) flags += " --allow " + shell_word(join(judging.policy.allow, ","));
+  if (!judging.statistics) flags += " --no-statistics";
+  if (const auto& plain = judging.tolerance)
+    flags += fmt::format(" --atol {} --rtol {} --ulp {}", plain->atol, plain->rtol, plain->ulp);
+  return flags;
+}
+
+}  // namespace kassay::cli

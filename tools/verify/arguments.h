@@ -1,0 +1,41 @@
+// The command line, parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kassay/harness/selection.h"
+#include "kassay/verify/program.h"
+
+namespace kassay::cli {
+
+enum class Command : std::uint8_t { Run, Bench, List };
+
+struct Arguments {
+  Command command = Command::Run;
+  Selection selection;
+  JudgeOptions judging;
+
+  std::string device = "auto";
+  std::string plugin;
+  std::string kernel;
+  OpenKernel open_kernel;
+  std::optional<double> timeout;
+  bool in_process = false;
+
+  std::string json;
+  std::optional<Index> max_skipped;
+  bool verbose = false;
+
+  std::string listed = "ops";
+  bool manual = false;
+};
+
+// Nothing if it has printed the help or the version. Throws InputError.
+std::optional<Arguments> parse_arguments(const std::vector<std::string>& words);
+
+// The flags that say how outputs are judged, each with a space before it.
+std::string judging_flags(const JudgeOptions& judging);
+
+}  // namespace kassay::cli

@@ -1,0 +1,14 @@
+// Each command gives its exit status, and throws InputError for bad usage or a bad file.
+#pragma once
+
+#include "kassay/verify/arguments.h"
+
+namespace kassay::cli {
+
+inline constexpr int kInterrupted = 130;
+
+// `verify` and `verify bench`.
+int run_command(const Arguments& arguments);
+int list_command(const Arguments& arguments);
+
+}  // namespace kassay::cli

@@ -1,0 +1,84 @@
+#include <fmt/core.h>
+
+#include "kassay/harness/bench.h"
+#include "kassay/harness/worker.h"
+#include "kassay/reference/catalogue.h"
+#include "kassay/reference/core/input_error.h"
+#include "kassay/verify/commands.h"
+#include "kassay/verify/reporter.h"
+
+namespace kassay::cli {
+namespace {
+
+// Everything that decides a case's verdict, but the case.
+std::string rerun_command(const Arguments& arguments, const TargetInfo& target) {
+  std::string command = arguments.command == Command::Bench ? "verify bench" : "verify";
+  command += " --device " + target.device.name;
+  if (!arguments.plugin.empty()) command += " --plugin " + shell_word(arguments.plugin);
+  if (!arguments.kernel.empty()) command += " --kernel " + shell_word(arguments.kernel);
+  if (arguments.selection.seed != 0) command += fmt::format(" --seed {}", arguments.selection.seed);
+  if (arguments.timeout) command += fmt::format(" --timeout {}", *arguments.timeout);
+  return command + judging_flags(arguments.judging);
+}
+
+WorkerTask make_task(const Arguments& arguments) {
+  if (!arguments.kernel.empty() && !arguments.open_kernel) {
+    throw InputError(
+        "--kernel comes with the Python package: pip install it, and use the verify that it brings");
+  }
+  const auto open = [&arguments] {
+    return arguments.kernel.empty() ? open_target(arguments.device, arguments.plugin)
+                                    : arguments.open_kernel(arguments);
+  };
+  const auto jobs = [&arguments](const TargetInfo& target) {
+    return select_jobs(arguments.selection, arguments.judging.policy, target,
+                       rerun_command(arguments, target));
+  };
+  const auto run = [&arguments](Target& target, const Job& job, const Watchdog& watchdog) {
+    RunOptions options{arguments.judging, watchdog};
+    options.judging.sample_large = true;
+    return arguments.command == Command::Bench ? bench_job(target, job, options)
+                                               : run_job(target, job, options);
+  };
+  return {open, jobs, run, arguments.timeout, arguments.in_process};
+}
+
+Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops) {
+  const Selection& selection = arguments.selection;
+  Report report{.seed = selection.seed,
+                .device = target.device,
+                .kernels = target.kernels,
+                .judging = arguments.judging,
+                .parameters = selection.parameters,
+                .preset = describe_preset(arguments.judging.policy, select_ops(ops))};
+  if (selection.cases.empty() && (selection.suite || !selection.bench)) {
+    report.suite = suite_names()[static_cast<std::size_t>(selected_suite(selection, target.gpu))];
+  }
+  return report;
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  check_selection(arguments.selection, arguments.judging.policy);
+  check_device_name(arguments.device);
+  check_report_paths(arguments);
+  catch_interrupts();
+
+  Worker worker(make_task(arguments));
+  std::vector<std::string> ops;
+  for (const Job& job : worker.jobs()) ops.push_back(job.op->name);
+  Reporter reporter(arguments, heading(arguments, worker.info(), ops), ops);
+  try {
+    for (std::size_t job = 0; job < ops.size(); ++job) {
+      reporter.begin_case(worker.jobs()[job].id);
+      reporter.add(worker.run(job));
+    }
+  } catch (const Interrupted&) {
+    reporter.finish();
+    throw;
+  }
+  return reporter.finish();
+}
+
+}  // namespace kassay::cli
