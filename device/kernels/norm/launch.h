@@ -1,0 +1,124 @@
+// The kernels of every norm op: v is x, or x + residual, and each team of threads takes one row or head.
+#pragma once
+
+#include <bit>
+
+#include "kassay/device/kernels/norm/row.h"
+
+namespace kassay::kernels::norm {
+
+template <class T>
+struct Rows {
+  View<const T, 2> x, residual;
+  View<T, 2> residual_out;
+  std::uint32_t count;  // rows times heads
+  std::uint32_t heads;
+  int weight_per_head;  // 0 if the heads share one
+  int team_size;
+  int team_bits;  // of threadIdx.x that number a team's members
+  std::uint32_t teams_per_block;
+
+  [[nodiscard]] __device__ std::uint32_t own_run() const {
+    return blockIdx.x * teams_per_block + (threadIdx.x >> team_bits);
+  }
+  [[nodiscard]] __device__ Team own_team() const {
+    return {team_size, static_cast<int>(threadIdx.x & ((1U << team_bits) - 1)), own_run() < count};
+  }
+  [[nodiscard]] __device__ Place own_place(int width) const {
+    const std::uint32_t run = lesser(own_run(), count - 1);
+    if (heads == 1) return {run};
+    const auto head = static_cast<int>(run % heads);
+    return {run / heads, head * width, head * weight_per_head};
+  }
+};
+
+template <class T, class W, bool kQuantised, bool kAdds>
+__global__ void __launch_bounds__(kLargestTeam) aligned_rows(Rows<T> rows, Steps<T> steps) {
+  constexpr int N = kPackSize<T>;
+  // Known here, these take no code and no registers.
+  steps.bias = {};
+  if (kQuantised || kAdds) rows.heads = 1;
+
+  const Place place = rows.own_place(steps.n);
+  normalise_in_registers<kQuantised, W>(
+      steps, rows.own_team(), place,
+      [&](int at) {
+        Pack<float, N> v = to_float(load_pack<N>(place.in(rows.x, at)));
+        if constexpr (kAdds) detail::update(v, to_float(load_pack<N>(place.in(rows.residual, at))), Sum{});
+        return v;
+      },
+      [&](int at, const Pack<float, N>& v) {
+        if (kAdds) store_pack(place.in(rows.residual_out, at), from_float<T>(v));
+      });
+}
+
+template <class T, bool kQuantised>
+__global__ void __launch_bounds__(kLargestTeam) any_rows(Rows<T> rows, Steps<T> steps) {
+  constexpr int N = kPackSize<T>;
+  const Place place = rows.own_place(steps.n);
+  const bool adds = rows.residual.data != nullptr;
+  normalise_in_passes<kQuantised>(
+      steps, rows.own_team(), place,
+      [&](int at, int count) {
+        Pack<float, N> v = to_float(load_pack<N>(place.in(rows.x, at), count));
+        if (adds) detail::update(v, to_float(load_pack<N>(place.in(rows.residual, at), count)), Sum{});
+        return v;
+      },
+      [&](int at, const Pack<float, N>& v, int count) {
+        if (adds) store_pack(place.in(rows.residual_out, at), from_float<T>(v), count);
+      });
+}
+
+template <class T, class W, bool kQuantised>
+auto aligned_kernel(bool adds) {
+  return adds ? aligned_rows<T, W, kQuantised, true> : aligned_rows<T, W, kQuantised, false>;
+}
+
+// The scales are stored one by one, so their layout is free.
+inline bool moves_in_packs(const kassay_tensor& t) { return std::strcmp(t.name, "yscale") != 0; }
+
+template <class T, bool kQuantised>
+kassay_status launch_rows(const kassay_call* call) {
+  constexpr int N = kPackSize<T>;
+  const kassay_tensor& x = tensor(call, "x");
+  const std::int64_t n = x.shape[1];
+  const bool by_head = kassay_find_parameter(call, "head_dim") != nullptr;
+  const int width = static_cast<int>(by_head ? parameter(call, "head_dim") : static_cast<double>(n));
+
+  bool aligned = width % N == 0 && width <= kLargestTeam * kPacksPerThread * N;
+  for (int i = 0; i < call->input_count + call->output_count; ++i) {
+    const kassay_tensor& t = call->tensors[i];
+    if (!moves_in_packs(t)) continue;
+    if (!has_unit_inner_stride(t)) return decline(call, "an inner stride is not 1");
+    aligned = aligned && is_aligned(t.data, 16) && (t.ndim == 1 || t.strides[0] % N == 0);
+  }
+  const std::int64_t heads = n / width, count = x.shape[0] * heads;
+  if (count == 0) return KASSAY_OK;
+  if (count > INT32_MAX) return decline(call, "there are 2^31 or more rows or heads");
+
+  // Small teams share a block, of as many whole waves as there is work for.
+  const int team = team_size<T>(width);
+  const std::int64_t block =
+      team > kWaveSize ? team : lesser(ceil_div(count * team, kWaveSize) * kWaveSize, 128);
+  const Rows<T> rows{.x = view<const T, 2>(call, "x"),
+                     .residual = view<const T, 2>(call, "residual"),
+                     .residual_out = view<T, 2>(call, "residual_out"),
+                     .count = static_cast<std::uint32_t>(count),
+                     .heads = static_cast<std::uint32_t>(heads),
+                     .weight_per_head = tensor(call, "weight").shape[0] == width ? 0 : width,
+                     .team_size = team,
+                     .team_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(team - 1))),
+                     .teams_per_block = static_cast<std::uint32_t>(block / team)};
+  const Steps<T> steps = steps_of<T>(call, width);
+  const bool adds = rows.residual.data != nullptr;
+  const auto kernel = !aligned || steps.xscale.dtype != KASSAY_F32 ? any_rows<T, kQuantised>
+                      : steps.weight.dtype == KASSAY_F32 ? aligned_kernel<T, float, kQuantised>(adds)
+                                                         : aligned_kernel<T, T, kQuantised>(adds);
+  return launch(call, kernel, ceil_div(count, block / team), block, 0, rows, steps);
+}
+
+inline kassay_kernel norm_kernel(const char* op, kassay_status (*run)(const kassay_call*)) {
+  return {.op = op, .run = run, .convention = "round-once", .flags = KASSAY_MAY_ALIAS | KASSAY_CAPTURABLE};
+}
+
+}  // namespace kassay::kernels::norm
