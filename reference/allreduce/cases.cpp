@@ -2,71 +2,102 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
-#include "kassay/reference/allreduce/shared_cases.h"
 #include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/patterns.h"
 
 namespace kassay::allreduce {
 namespace {
 
-// A generator of x from a function of its flat index and of the position within a rank's slice.
-template <class ValueAt>
-Generator by_position(Index size, ValueAt value_at) {
-  return each([=](Index i) { return value_at(i, i % size); });
+// Lists cases by their ids less the dtypes.
+class DTypeTurns {
+ public:
+  explicit DTypeTurns(CaseList& list) : list_(&list) {}
+
+  [[nodiscard]] const Op& op() const { return list_->op(); }
+  // With dtypes of its own.
+  void add(Suite suite, const std::string& tag, const std::string& id) { list_->add(suite, tag, id); }
+  // With the next dtypes in turn: index arithmetic and synchronisation hardly depend on them.
+  void next(Suite suite, const std::string& tag, const std::string& rest);
+  // Once for each T.
+  void each(Suite suite, const std::string& tag, const std::string& rest);
+
+ private:
+  CaseList* list_;
+  std::size_t turn_ = 0;
+};
+
+void DTypeTurns::next(Suite suite, const std::string& tag, const std::string& rest) {
+  std::string dtypes;
+  for (const DTypeSlot& slot : op().slots) {
+    dtypes += (dtypes.empty() ? "" : "-") + name_of(slot.allowed[turn_ % slot.allowed.size()]);
+  }
+  ++turn_;
+  add(suite, tag, dtypes + "/" + rest);
 }
 
-Generator addends(const CaseBuilder& b) {
-  const DType t = b.dtype("T");
-  const Index world = b.setting("ranks"), size = element_count(Shape{b.setting("m"), b.setting("n")});
-  const Random x = b.random("x"), where = b.random("where");
-
-  if (b.pattern() == "integers") {
-    // Eight of them stay within bf16's 8 bits.
-    return each([=](Index i) { return static_cast<double>(x.below(i, 63) - 31); });
-  }
-  if (b.pattern() == "one-sign") {
-    return by_position(size, [=](Index i, Index at) { return where.sign(at) * x.uniform(i, 0.5, 2); });
-  }
-  if (b.pattern() == "magnitudes") {
-    return by_position(
-        size, [=](Index i, Index at) { return any_magnitude(t, where, at / 16) * x.uniform(i, -1, 1); });
-  }
-  if (b.pattern() == "cancelling") {
-    // The pair is so large that adding anything to it rounds, even in fp32.
-    const double large = t == DType::F16 ? 0x1p14 : 0x1p20;
-    return by_position(size, [=](Index i, Index at) {
-      const Index turn = (i / size + where.below(at, world)) % world;
-      const Index partner = 1 + where.fork(0).below(at, world - 1);
-      if (at % 2 == 1 || (turn != 0 && turn != partner)) return x.normal(i);
-      return (turn == 0 ? large : -large) * where.fork(1).uniform(at, 1, 2);
-    });
-  }
-  if (b.pattern() == "zeros") {
-    const double tiny = format_of(t).min_subnormal();
-    return by_position(size, [=](Index i, Index at) {
-      const std::array values{-0.0, -0.0, 0.0, -tiny, x.normal(i), x.normal(i)};
-      // Alone, in pairs and in whole packs; then on every rank at once.
-      const Index run = std::array{i, i / 2, i / 8, at / 8}[at / 64 % 4];
-      return values[where.below(run, values.size())];
-    });
-  }
-  if (b.pattern() == "specials") {
-    return each(
-        [=](Index i) { return where.below(i, 2 * world) == 0 ? special_value(t, x, i) : x.normal(i); });
-  }
-  return normal_values(x);
+void DTypeTurns::each(Suite suite, const std::string& tag, const std::string& rest) {
+  for (std::size_t i = 0; i < op().slots.front().allowed.size(); ++i) next(suite, tag, rest);
 }
 
-void generate(CaseBuilder& b) {
-  b.dim("W", b.setting("ranks"));
-  b.dim("m", b.setting("m"));
-  b.dim("n", b.setting("n"));
-  b.fill("x", addends(b));
+// Those that have a row stride and an address of their own.
+std::vector<std::string> tensor_names(const Op& op, bool with_rows) {
+  std::vector<std::string> names;
+  for (const auto* side : {&op.inputs, &op.outputs}) {
+    for (const TensorDeclaration& tensor : *side) {
+      const bool has_rows = tensor.dims.size() > 1 && tensor.dims.back() == "n";
+      if (has_rows || !with_rows) names.push_back(tensor.name);
+    }
+  }
+  return names;
 }
 
-void list_values(DTypeTurns& cases) {
+void list_layouts(DTypeTurns& cases) {
+  std::vector<std::string> layouts{"pad=8", "pad=1", "offset=2", "offset=4", "offset=3,pad=3", "inplace=1"};
+  for (const std::string& name : tensor_names(cases.op(), true))
+    layouts.push_back("stride." + name + "=1024");
+  for (const std::string& name : tensor_names(cases.op(), false)) layouts.push_back("offset." + name + "=1");
+  for (const std::string& layout : layouts) {
+    cases.next(Suite::Smoke, "edge", fmt::format("ranks=4,m=5,n=264,{}/normal", layout));
+    cases.next(Suite::Standard, "edge", fmt::format("ranks=6,m=211,n=776,{}/normal", layout));
+  }
+}
+
+void list_races(DTypeTurns& cases) {
+  for (const char* calls :
+       {"ranks=2,m=3,n=520,calls=24", "ranks=2,m=3,n=520,calls=6,delay=2000",
+        "ranks=4,m=5,n=2056,calls=6,delay=2000,inplace=1", "ranks=8,m=9,n=264,calls=9,delay=500",
+        "ranks=3,m=2,n=520,calls=5,graph=1", "ranks=4,m=5,n=2056,calls=5,delay=2000,graph=1"}) {
+    cases.next(Suite::Smoke, "edge", fmt::format("{}/normal", calls));
+  }
+  for (const int ranks : {2, 4, 6, 8}) {
+    for (const char* calls :
+         {"m=1,n=4096,calls=48", "m=4,n=7168,calls=24,delay=200", "m=4,n=7168,calls=24,delay=200,graph=1",
+          "m=43,n=4096,calls=9,delay=200,inplace=1", "m=43,n=4096,calls=9,graph=1"}) {
+      cases.next(Suite::Standard, "edge", fmt::format("ranks={},{}/normal", ranks, calls));
+    }
+  }
+  cases.next(Suite::Standard, "edge", "ranks=4,m=4,n=4096,calls=3,delay=50000,graph=1/normal");
+  cases.next(Suite::Full, "edge", "ranks=8,m=16,n=8192,calls=256,delay=20/normal");
+  cases.next(Suite::Full, "edge", "ranks=4,m=2048,n=8192,calls=8,delay=200/normal");
+}
+
+void list_large(DTypeTurns& cases) {
+  // Hidden sizes of DeepSeek-V3, Llama-3 70B and Mamba-2 2.7B, in decoding and in a short prefill.
+  for (const int n : {7168, 8192, 2560}) {
+    for (const int ranks : {2, 4, 8}) {
+      for (const int m : {1, 16, 128}) {
+        cases.add(Suite::Standard, "typical", fmt::format("bf16/ranks={},m={},n={}/normal", ranks, m, n));
+      }
+    }
+  }
+  cases.next(Suite::Standard, "edge", "ranks=4,m=65537,n=8/normal");
+  for (const int m : {65535, 65536, 65537})
+    cases.next(Suite::Full, "huge", fmt::format("ranks=3,m={},n=9/normal", m));
+  for (const std::string& name : tensor_names(cases.op(), true)) {
+    cases.add(Suite::Full, "huge", fmt::format("bf16/ranks=2,m=6,n=520,stride.{}=1073741832/normal", name));
+  }
+}
+
+void list_sum_values(DTypeTurns& cases) {
   for (const int ranks : {2, 4, 6, 8}) {
     cases.each(Suite::Smoke, "typical", fmt::format("ranks={},m=2,n=2880/normal", ranks));
   }
@@ -86,7 +117,7 @@ void list_values(DTypeTurns& cases) {
   }
 }
 
-void list_sizes(DTypeTurns& cases) {
+void list_sum_sizes(DTypeTurns& cases) {
   // Around a pack, a pack for each rank, and a block of packs.
   for (const char* size :
        {"ranks=2,m=1,n=1", "ranks=8,m=1,n=1", "ranks=8,m=1,n=7", "ranks=4,m=1,n=9", "ranks=8,m=1,n=56",
@@ -110,28 +141,71 @@ void list_sizes(DTypeTurns& cases) {
   cases.add(Suite::Full, "huge", "bf16/ranks=2,m=1,n=2147483656/normal");
 }
 
-void list(CaseList& list) {
-  DTypeTurns cases(list);
-  list_values(cases);
-  list_sizes(cases);
-  list_shared_cases(cases);
+void list_fused_values(DTypeTurns& cases) {
+  for (const int ranks : {2, 4, 6, 8}) {
+    cases.next(Suite::Smoke, "typical",
+               fmt::format("ranks={},m={},n=2880,eps=1e-6/normal", ranks, 1 + 8 / ranks));
+  }
+  // Without a bias, which would hide small rows.
+  for (const char* rest :
+       {"ranks=2,m=5,n=1024,eps=1e-5,without=bias/near-eps", "ranks=4,m=10,n=520,eps=0.01/near-eps",
+        "ranks=2,m=24,n=264,eps=1e-12,without=bias/row-magnitudes", "ranks=3,m=65,n=520/outlier",
+        "ranks=4,m=6,n=264,without=bias/zero-rows", "ranks=4,m=4,n=2056/large-residual",
+        "ranks=8,m=2,n=4096/one-sign", "ranks=4,m=2,n=1024/zeros", "ranks=4,m=8,n=264/nonfinite-rows"}) {
+    cases.each(Suite::Smoke, "edge", rest);
+  }
+  cases.next(Suite::Smoke, "edge", "ranks=6,m=6,n=264/zero-rows");
+  cases.next(Suite::Smoke, "edge", "ranks=2,m=3,n=1032,dtype.weight=f32/normal");
+  cases.next(Suite::Smoke, "edge", "ranks=2,m=3,n=1032,dtype.bias=f32/normal");
+  for (const int ranks : {2, 6, 8}) {
+    for (const char* pattern : {"large-residual", "near-eps", "row-magnitudes", "outlier", "zero-rows"}) {
+      cases.next(Suite::Standard, "edge",
+                 fmt::format("ranks={},m=67,n=4224,without=bias/{}", ranks, pattern));
+    }
+  }
+}
+
+void list_fused_sizes(DTypeTurns& cases) {
+  // Rows around a multiple of W; columns around a pack, a wave of packs and a block of them.
+  for (const char* size :
+       {"ranks=2,m=1,n=1", "ranks=8,m=1,n=7", "ranks=8,m=7,n=9", "ranks=8,m=8,n=96", "ranks=8,m=9,n=255",
+        "ranks=6,m=13,n=513", "ranks=5,m=7,n=41", "ranks=4,m=3,n=4097", "ranks=4,m=131,n=24",
+        "ranks=2,m=2,n=16391", "ranks=4,m=9,n=8192"}) {
+    cases.next(Suite::Smoke, "edge", fmt::format("{}/normal", size));
+  }
+  for (const int n : {768, 3584, 4095, 8191, 8193, 16384, 65536}) {
+    cases.next(Suite::Standard, "edge", fmt::format("ranks=4,m=19,n={}/normal", n));
+  }
+  cases.add(Suite::Standard, "typical", "bf16/ranks=8,m=1024,n=8192/normal");
+  cases.add(Suite::Full, "huge", "bf16/ranks=2,m=262145,n=8192/normal");
+}
+
+void list_quantiser_cases(DTypeTurns& cases) {
+  for (const char* id :
+       {"bf16-e4m3fnuz/qmax=224,ranks=2,m=3,n=1032/normal", "f16-e4m3fn/qmax=240,ranks=2,m=3,n=1032/normal",
+        "bf16-i8/scale_floor=0.003,eps=1,ranks=2,m=12,n=264,without=bias/row-magnitudes",
+        "bf16-i8/scale_floor=0.05,ranks=4,m=10,n=264/near-eps",
+        "bf16-e4m3fnuz/ranks=2,m=3,n=264,without=bias/zero-rows",
+        "f16-i8/ranks=2,m=3,n=264,without=bias/zero-rows"}) {
+    cases.add(Suite::Smoke, "edge", id);
+  }
 }
 
 }  // namespace
 
-void add_sum_cases(Op& op) {
-  op.settings = shape_settings();
-  op.patterns = {
-      {"normal", "Normal values."},
-      {"integers", "Integers so small that their sum is exact in any order, even in bf16."},
-      {"one-sign", "An element's terms share their sign, so a biased rounding adds up."},
-      {"magnitudes", "Each run of 16 elements has its own power of two, over all of T.", "range"},
-      {"cancelling", "Two large terms cancel, which shows the order and the accumulator.", "range"},
-      {"zeros", "Negative zeros and subnormals, which some kernels take for \"not yet written\"."},
-      {"specials", "NaN, infinities, zeros and extremes among normal values.", "specials"}};
-  op.generate = generate;
-  op.cases = list;
-  op.bench_cases = {"bf16/ranks=8,m=128,n=8192/normal", "bf16/ranks=8,m=2048,n=8192/normal"};
+void list_family_cases(CaseList& list) {
+  DTypeTurns cases(list);
+  if (list.op().find_tensor("residual") == nullptr) {
+    list_sum_values(cases);
+    list_sum_sizes(cases);
+  } else {
+    list_fused_values(cases);
+    list_fused_sizes(cases);
+  }
+  if (list.op().find_tensor("q") != nullptr) list_quantiser_cases(cases);
+  list_layouts(cases);
+  list_races(cases);
+  list_large(cases);
 }
 
 }  // namespace kassay::allreduce

@@ -4,7 +4,7 @@
 
 namespace kassay::allreduce {
 
-// Each gives a declared op its settings, patterns, inputs and cases.
-void add_sum_cases(Op& op);
+// For Op::cases of any op of the family.
+void list_family_cases(CaseList& list);
 
 }  // namespace kassay::allreduce

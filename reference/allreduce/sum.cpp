@@ -65,7 +65,7 @@ IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding m
   const double u = format.unit_roundoff();
   const double ulps_per_rounding = mode == Rounding::Truncate ? 1 : 0.5;
   // A partial sum may have grown by the roundings before it.
-  const double growth = 1 / (1 - (kMostRanks - 1) * 2 * u * ulps_per_rounding);
+  const double growth = 1 / (1 - kMostRanks * 2 * u * ulps_per_rounding);
 
   IntervalRow sum(std::ssize(totals.sum));
   sum.fill([&, grid = Rounder(accumulator), to_f32 = Rounder(DType::F32)](Index i) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kassay/reference/core/op.h"
+
+namespace kassay::allreduce {
+
+// Each gives a declared op its settings, its patterns and their generator.
+void add_sum_inputs(Op& op);
+void add_fused_inputs(Op& op);
+
+}  // namespace kassay::allreduce
