@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "kassay/reference/allreduce/oracle.h"
 #include "kassay/reference/allreduce/ring_noise.h"
@@ -27,6 +28,13 @@ IntervalRow round_and_add(IntervalRow sum, const Rounder round, const std::vecto
     return flushed(hull(s, rounded(s, to_f32)));
   });
   return sum;
+}
+
+bool holds(const IntervalRow& legal, const Rounder round, const std::vector<double>& stored) {
+  Index misses = 0;
+  for (Index i = 0; i < legal.size(); ++i)
+    misses += Index{stored[i] < round(legal[i].lo)} + Index{stored[i] > round(legal[i].hi)};
+  return misses == 0;
 }
 
 class FusedOracle {
@@ -91,13 +99,13 @@ class FusedOracle {
   };
 
   [[nodiscard]] IntervalRow add(const Terms& terms) const {
-    if (!ring_) return add_in_fp32(terms, round_ranks_);
+    if (!ring_) return add_in_fp32(terms, round_ranks_, round_);
     return round_and_add(sum_in_any_order(Totals(terms.ranks), t_, variant_.halves), round_, terms.residual);
   }
 
-  [[nodiscard]] IntervalRow add_in_fp32(const Terms& terms, bool round_ranks) const {
+  static IntervalRow add_in_fp32(const Terms& terms, bool round_ranks, const Rounder& round) {
     if (!round_ranks) return sum_in_any_order(Totals(terms.all()), DType::F32);
-    return round_and_add(sum_in_any_order(Totals(terms.ranks), DType::F32), round_, terms.residual);
+    return round_and_add(sum_in_any_order(Totals(terms.ranks), DType::F32), round, terms.residual);
   }
 
   // A ring's s is so uncertain that it would excuse faults in the norm. So residual_out is judged first, and
@@ -125,14 +133,14 @@ class FusedOracle {
   // stored value. False if it does not.
   bool narrow_to_fp32_sum(const Terms& terms, const std::vector<double>& stored, IntervalRow& s) const {
     std::optional<IntervalRow> agreeing;
-    for (const bool round_ranks : {false, true}) {
-      IntervalRow sum = add_in_fp32(terms, round_ranks);
-      Index misses = 0;
-      for (Index i = 0; i < sum.size(); ++i)
-        misses += Index{stored[i] < round_(sum[i].lo)} + Index{stored[i] > round_(sum[i].hi)};
-      if (misses > 0) continue;
-      if (agreeing) sum.fill([&](Index i) { return hull((*agreeing)[i], sum[i]); });
-      agreeing = std::move(sum);
+    for (const Rounding mode : std::set{Rounding::NearestEven, variant_.halves}) {
+      const Rounder round(t_, mode);
+      for (const bool round_ranks : {false, true}) {
+        IntervalRow sum = add_in_fp32(terms, round_ranks, round);
+        if (!holds(sum, round, stored)) continue;
+        if (agreeing) sum.fill([&](Index i) { return hull((*agreeing)[i], sum[i]); });
+        agreeing = std::move(sum);
+      }
     }
     if (!agreeing || differences_from_a_ring(terms, stored) < kEvidence) return false;
     s = *std::move(agreeing);

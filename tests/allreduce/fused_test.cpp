@@ -46,7 +46,7 @@ TEST_CASE("the fused ops agree with MPFR on every rank") {
         for (std::size_t j = 0; j < output.second.size(); ++j) {
           const Interval got = expected.at(output.first)[row * output.second.size() + j];
           const double truth = output.second[j].to_double();
-          INFO(id, " ", output.first, " ", row, " ", j);
+          INFO(std::string(id), " ", output.first, " ", row, " ", j);
           REQUIRE(std::fabs(got.exact - truth) <= 1e-12 * (1 + std::fabs(truth)));
           REQUIRE((got.lo <= truth && truth <= got.hi));
         }
@@ -81,7 +81,7 @@ TEST_CASE("a ring's latitude does not excuse a fault in the norm") {
   for (const char* convention : {"round-once", "round-ranks", "round-ranks-sum"}) {
     const Verdict verdict =
         judge_values(problem, exact_outputs(problem, {convention, {"divisor-n-minus-1"}}));
-    INFO(convention, " passes as ", verdict.convention);
+    INFO(std::string(convention), " passes as ", verdict.convention);
     CHECK_FALSE(verdict.ok());
     CHECK(verdict.diagnosis.find("n - 1") != std::string::npos);
   }

@@ -57,7 +57,7 @@ TEST_CASE("the sum agrees with MPFR") {
             sum += x[rank * 201 + i];
             size += std::fabs(x[rank * 201 + i]);
           }
-          INFO(dtype, " ", pattern, " ", convention, " ", i);
+          INFO(fmt::format("{} {} {} {}", dtype, pattern, convention, i));
           REQUIRE(std::fabs(y[i].exact - sum.to_double()) <= 1e-15 * size);
           REQUIRE((y[i].lo <= sum.to_double() && sum.to_double() <= y[i].hi));
         }

@@ -8,12 +8,10 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     all_reduce(Group group, Tiling tiling, PackedRows<const T> x, PackedRows<T> y) {
   Exchange<T> exchange(group);
-  for (std::int64_t first = blockIdx.x * tiling.tile_packs; first < tiling.packs;
-       first += gridDim.x * tiling.tile_packs) {
-    const auto count = static_cast<int>(lesser(tiling.tile_packs, tiling.packs - first));
+  for_each_tile(tiling, [&](std::int64_t first, int count) {
     reduce_tile(exchange, x, first, count, tiling.two_shot,
                 [&](int i, const Pack<T>& sum) { y.store(first + i, sum); });
-  }
+  });
 }
 
 Tiling tiling_of(const kassay_call* call) {

@@ -47,6 +47,15 @@ struct Tiling {
   bool two_shot;
 };
 
+// Calls visit(first pack, count) for each of this block's tiles.
+template <class Visit>
+__device__ __forceinline__ void for_each_tile(const Tiling& tiling, Visit visit) {
+  for (std::int64_t first = blockIdx.x * tiling.tile_packs; first < tiling.packs;
+       first += gridDim.x * tiling.tile_packs) {
+    visit(first, static_cast<int>(lesser(tiling.tile_packs, tiling.packs - first)));
+  }
+}
+
 // store(i, load(i)) for i below `count`, with several loads in flight in each thread.
 template <class Load, class Store>
 __device__ __forceinline__ void move_packs(int count, Load load, Store store) {
@@ -114,7 +123,9 @@ inline std::int64_t row_packs(const kassay_call* call) {
 // Declines what no kernel of this family takes.
 inline kassay_status check_call(const kassay_call* call) {
   for (int i = 0; i < call->input_count + call->output_count; ++i) {
-    if (!has_unit_inner_stride(call->tensors[i])) return decline(call, "an inner stride is not 1");
+    const kassay_tensor& t = call->tensors[i];
+    const bool moves_in_packs = std::strcmp(t.name, "yscale") != 0;
+    if (moves_in_packs && !has_unit_inner_stride(t)) return decline(call, "an inner stride is not 1");
   }
   return call->peers[0] == nullptr ? decline(call, "the ranks share no memory") : KASSAY_OK;
 }
