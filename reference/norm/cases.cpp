@@ -93,10 +93,13 @@ void list_widths(Lister& list) {
 
 void list_layouts(Lister& list) {
   const std::string with_y = list.has("xscale") ? ",with=y" : "";
-  for (const char* layout :
-       {",pad=8", ",pad=1", ",offset=3,pad=3", ",inplace=1", ",inplace=1,pad=8", ",calls=3"})
+  for (const char* layout : {",pad=8", ",pad=1", ",offset=3,pad=3", ",calls=3"})
     list.add_one(5, 768, layout + with_y + "/normal");
-  list.add_one(4, 1031, ",inplace=1" + with_y + "/normal");
+  // Codes cannot take the place of x.
+  if (!list.has("q") || list.has("residual") || !with_y.empty()) {
+    for (const Index n : {768, 1031}) list.add_one(5, n, ",inplace=1" + with_y + "/normal");
+    list.add_one(5, 2304, ",inplace=1,pad=8" + with_y + "/normal");
+  }
   list.add_one(4, 2304, ",calls=3,graph=1/normal");
   int turn = 0;
   for (const std::string& tensor : list.matrices()) {
