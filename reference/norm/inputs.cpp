@@ -7,6 +7,13 @@
 namespace kassay::norm {
 namespace {
 
+struct Normal {
+  Random random;
+  double deviation, shift;
+
+  double operator()(Index i) const { return deviation * (random.normal(i) + shift); }
+};
+
 // Gives one of the two terms of v = x + residual, or v itself for an op without a residual.
 struct Term {
   Random own;     // differs between the terms
@@ -16,26 +23,44 @@ struct Term {
   Index width;
   double eps;
 
-  // For a run whose v is to have this deviation. Means and sizes differ, so that no run fits another's r.
+  // For a run whose v is to have about this deviation. Means and sizes differ, so that no run fits another's
+  // r.
+  [[nodiscard]] Normal of_run(Index run, double deviation = 1) const {
+    const double share = is_residual ? 0.8 : adds ? 0.6 : 1;
+    return {own, deviation * share * shared.fork(1).uniform(run, 0.5, 2),
+            shared.fork(2).uniform(run, -0.25, 0.25)};
+  }
   [[nodiscard]] double ordinary(Index run, Index i, double deviation = 1) const {
-    const double size = shared.fork(1).uniform(run, 0.5, 2) * (is_residual ? 0.8 : adds ? 0.6 : 1);
-    return deviation * size * (own.normal(i) + shared.fork(2).uniform(run, -0.25, 0.25));
+    return of_run(run, deviation)(i);
   }
   // Whether this term carries a value that only one of them may have.
   [[nodiscard]] bool carries(Index run) const { return !adds || is_residual == (run % 2 == 0); }
 };
 
-// A generator from value_at(run, column in the run, flat index).
-template <class ValueAt>
-Generator by_run(Index width, ValueAt value_at) {
+// A generator from values_of(run), which gives a function of the column in the run and the flat index.
+template <class ValuesOf>
+Generator run_by_run(Index width, ValuesOf values_of) {
   return [=](Index first, std::span<double> values) {
     for (Index done = 0; done < std::ssize(values);) {
-      const Index run = (first + done) / width, column = (first + done) % width;
-      const Index count = std::min(width - column, std::ssize(values) - done);
-      for (Index i = 0; i < count; ++i) values[done + i] = value_at(run, column + i, first + done + i);
+      const Index column = (first + done) % width,
+                  count = std::min(width - column, std::ssize(values) - done);
+      const auto value_at = values_of((first + done) / width);
+      for (Index i = 0; i < count; ++i) values[done + i] = value_at(column + i, first + done + i);
       done += count;
     }
   };
+}
+
+// The same from value_at(run, column, flat index), for patterns that no large case uses.
+template <class ValueAt>
+Generator by_run(Index width, ValueAt value_at) {
+  return run_by_run(width, [value_at](Index run) { return std::bind_front(value_at, run); });
+}
+
+Generator normal(const Term& term) {
+  return run_by_run(term.width, [term](Index run) {
+    return [values = term.of_run(run)](Index, Index i) { return values(i); };
+  });
 }
 
 // The largest power of two whose square is at most x, without libm.
@@ -69,10 +94,12 @@ Generator magnitudes(const Term& term) {
 Generator dominant(const Term& term, Index runs) {
   const Index step = runs >= term.width ? 1 : (term.width / runs) | 1;
   const double large = 4 * root_below(static_cast<double>(term.width)) + 8;
-  return by_run(term.width, [=](Index run, Index column, Index i) {
-    const bool is_large = column == term.width - 1 - run * step % term.width && term.carries(run);
-    return is_large ? term.shared.sign(run) * term.shared.uniform(run, large, 1.5 * large)
-                    : term.ordinary(run, i, 0.5);
+  return run_by_run(term.width, [=](Index run) {
+    const Index place = term.carries(run) ? term.width - 1 - run * step % term.width : -1;
+    const double value = term.shared.sign(run) * term.shared.uniform(run, large, 1.5 * large);
+    return [=, rest = term.of_run(run, 0.5)](Index column, Index i) {
+      return column == place ? value : rest(i);
+    };
   });
 }
 
@@ -163,7 +190,7 @@ Generator term_values(const CaseBuilder& b, const char* name, Index width) {
   if (pattern == "large-residual") return large_residual(term);
   if (pattern == "ties") return code_ties(term, b.dtype("Q"), qmax_of(b));
   if (pattern == "specials") return specials(term);
-  return by_run(width, [term](Index run, Index, Index i) { return term.ordinary(run, i); });
+  return normal(term);
 }
 
 void generate(CaseBuilder& b) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kassay/reference/norm/arrays.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {
@@ -32,6 +33,10 @@ double weight_offset(const Problem& problem, const Variant& variant) {
   if (variant.is("weight-offset-1")) return 1;
   if (variant.is("weight-offset-0") || !problem.parameters.has("weight_offset")) return 0;
   return problem.parameters.real("weight_offset");
+}
+
+Interval squares_of(const Arrays& v) {
+  return {v.exact.square().sum(), v.lo.max(-v.hi).max(0.0).square().sum(), v.hi.max(-v.lo).square().sum()};
 }
 
 // For a positive factor.
@@ -95,24 +100,12 @@ void Normaliser::apply(const IntervalRow& measured, const IntervalRow& v, Index 
 }
 
 Interval Normaliser::sum_of_squares(const IntervalRow& v, Span run) const {
-  const auto square = [&v](Index i) {
-    const Interval x = v[i];
-    const double least = at_least(at_least(x.lo, -x.hi), 0), most = at_least(-x.lo, x.hi);
-    return Interval{x.exact * x.exact, least * least, most * most};
-  };
-  double exact = 0, lo = 0, hi = 0;
-#pragma omp simd reduction(+ : exact, lo, hi)
-  for (Index i = run.begin; i < run.end; ++i) {
-    exact += square(i).exact;
-    lo += square(i).lo;
-    hi += square(i).hi;
-  }
+  Interval sum = squares_of({v, run});
   for (const Index column : left_out_) {
-    exact -= square(run.begin + column).exact;
-    lo -= square(run.begin + column).lo;
-    hi -= square(run.begin + column).hi;
+    const Interval square = squares_of({v, {run.begin + column, run.begin + column + 1}});
+    sum = {sum.exact - square.exact, sum.lo - square.lo, sum.hi - square.hi};
   }
-  return {exact, lo, hi};
+  return sum;
 }
 
 Interval Normaliser::under_the_root(Interval squares) const {

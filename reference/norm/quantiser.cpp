@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kassay/reference/norm/arrays.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {
@@ -73,16 +74,11 @@ void Quantiser::expect(IntervalRow& z, Index first_row, const Sink& sink) const 
 
 // max|z|. Its exact value is NaN if the row has a special answer.
 Interval Quantiser::largest(const IntervalRow& z, Span row) const {
+  const Arrays a(z, row);
+  if (!std::isfinite((a.exact + a.lo + a.hi).sum())) return anything(kNaN);
   const double mirror = signed_maximum_ ? 0 : -1;
-  double exact = 0, lo = 0, hi = 0, total = 0;
-#pragma omp simd reduction(max : exact, lo, hi) reduction(+ : total)
-  for (Index i = row.begin; i < row.end; ++i) {
-    exact = at_least(exact, at_least(z[i].exact, mirror * z[i].exact));
-    lo = at_least(lo, at_least(z[i].lo, mirror * z[i].hi));
-    hi = at_least(hi, at_least(z[i].hi, mirror * z[i].lo));
-    total += z[i].exact + z[i].lo + z[i].hi;
-  }
-  return {std::isfinite(total) ? exact : kNaN, lo, hi};
+  return {a.exact.max(mirror * a.exact).maxCoeff(), at_least(a.lo.max(mirror * a.hi).maxCoeff(), 0),
+          a.hi.max(mirror * a.lo).maxCoeff()};
 }
 
 Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) const {
