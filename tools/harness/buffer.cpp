@@ -47,8 +47,8 @@ Buffer::Buffer(device::Device& device, BufferRole role)
       data_offset_(kGuard + role_.layout.offset * bytes_of(role_.dtype)),
       bytes_(buffer_bytes(role_.layout, role_.dtype)),
       memory_(device.allocate(bytes_)),
-      given_(runs_of(role_.given)),
-      owned_(runs_of(role_.owned)),
+      given_(runs_of(role_.given, role_.first_given)),
+      owned_(runs_of(role_.owned, role_.first_owned)),
       windows_(choose_windows()) {
   for (const Span& window : windows_) {
     for (Index begin = window.begin; begin < window.end; begin += kChunk) {
@@ -57,16 +57,16 @@ Buffer::Buffer(device::Device& device, BufferRole role)
   }
 }
 
-std::vector<Buffer::Run> Buffer::runs_of(const Spans& elements) const {
+std::vector<Buffer::Run> Buffer::runs_of(const Spans& elements, Index first) const {
   const Layout& layout = role_.layout;
   Index contiguous = 1;
   for (std::size_t axis = layout.shape.size(); axis-- > 0 && layout.strides[axis] == contiguous;)
     contiguous *= layout.shape[axis];
   const Index width = bytes_of(role_.dtype);
   std::vector<Run> runs;
-  for (const Span& span : clipped(elements, {role_.first, role_.first + element_count(layout.shape)})) {
+  for (const Span& span : clipped(elements, {first, first + element_count(layout.shape)})) {
     for (Index at = span.begin; at < span.end;) {
-      Index rest = at - role_.first;
+      Index rest = at - first;
       const Index count = std::min(span.end - at, contiguous - rest % contiguous);
       Index byte = data_offset_;
       for (std::size_t axis = layout.shape.size(); axis-- > 0; rest /= layout.shape[axis]) {

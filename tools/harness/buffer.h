@@ -19,9 +19,9 @@ struct BufferRole {
   std::string name;
   DType dtype = DType::F32;
   Layout layout;
-  Index first = 0;  // the flat index, in the whole tensor, of this rank's slice
-  Spans given;      // the elements that hold an input
-  Spans owned;      // the elements that the kernel writes
+  Index first_given = 0, first_owned = 0;  // the flat index of this rank's slice in the input and the output
+  Spans given;                             // the elements that hold an input
+  Spans owned;                             // the elements that the kernel writes
   bool output = false;
 };
 
@@ -47,7 +47,7 @@ class Buffer {
     Index begin, end, dense;
   };
 
-  [[nodiscard]] std::vector<Run> runs_of(const Spans& elements) const;
+  [[nodiscard]] std::vector<Run> runs_of(const Spans& elements, Index first) const;
   [[nodiscard]] Spans choose_windows() const;
   [[nodiscard]] std::vector<std::byte> image(Span chunk, const std::byte* input, Poison poison) const;
   [[nodiscard]] Finding describe_stray_write(Index byte, Index count) const;

@@ -11,10 +11,16 @@ Index setting_or(const Values& settings, const std::string& name, Index fallback
   return settings.has(name) ? settings.integer(name) : fallback;
 }
 
+// What one rank holds.
+Shape own_shape(const Problem& problem, const std::string& tensor) {
+  Shape shape = problem.type(tensor).shape;
+  if (problem.op->has_rank_axis(*problem.op->find_tensor(tensor))) shape.erase(shape.begin());
+  return shape;
+}
+
 Layout lay_out(const Problem& problem, const TensorDeclaration& tensor, const Values& settings,
                Index padding) {
-  Layout layout{problem.type(tensor.name).shape};
-  if (problem.op->has_rank_axis(tensor)) layout.shape.erase(layout.shape.begin());
+  Layout layout{own_shape(problem, tensor.name)};
   layout.offset = setting_or(settings, "offset." + tensor.name, setting_or(settings, "offset", 0));
   layout.strides.assign(layout.shape.size(), 1);
   for (std::size_t axis = layout.shape.size(); axis-- > 1;) {
@@ -31,8 +37,8 @@ Layout lay_out(const Problem& problem, const TensorDeclaration& tensor, const Va
 }
 
 bool can_alias(const Problem& problem, const std::string& output, const std::string& input) {
-  const TensorType &written = problem.type(output), &read = problem.type(input);
-  return written.dtype == read.dtype && written.shape == read.shape;
+  return problem.dtype(output) == problem.dtype(input) &&
+         own_shape(problem, output) == own_shape(problem, input);
 }
 
 }  // namespace

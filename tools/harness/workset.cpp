@@ -17,6 +17,10 @@ const std::byte* input_data(const Problem& problem, const std::string& name) {
   return name.empty() ? nullptr : problem.input(name).data();
 }
 
+bool is_per_rank(const Op& op, const std::string& name) {
+  return !name.empty() && op.has_rank_axis(*op.find_tensor(name));
+}
+
 double host_memory() {
   auto bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   // A container's limit; the file says "max" if there is none.
@@ -40,8 +44,9 @@ Workset::Workset(device::Device& device, const Problem& problem, const Placement
     if (!input.empty()) role.given = problem.live(input);
     if (role.output) role.owned = problem.live(output);
     for (int rank = 0; rank < world; ++rank) {
-      if (problem.op->has_rank_axis(*problem.op->find_tensor(name)))
-        role.first = rank * element_count(layout.shape);
+      const Index first = rank * element_count(layout.shape);
+      role.first_given = is_per_rank(*problem.op, input) ? first : 0;
+      role.first_owned = is_per_rank(*problem.op, output) ? first : 0;
       ranks_[rank].push_back({input, output, Buffer(device.for_rank(rank, world), role)});
     }
   }
