@@ -72,23 +72,26 @@ Loaded load(Backend backend) {
   return {&cpu_backend(), cpu_backend().list(), ""};
 }
 
-// Whether `name` is `prefix`, a digit, and then only characters of `rest`.
-bool is_numbered(std::string_view name, std::string_view prefix, std::string_view rest) {
-  if (!name.starts_with(prefix)) return false;
-  name.remove_prefix(prefix.size());
-  return !name.empty() && name[0] >= '0' && name[0] <= '9' && name.find_first_not_of(rest) == name.npos;
+// A list, so that a mistyped name is bad usage and not a missing card. Any other GPU is cuda:N or hip:N.
+constexpr std::array<std::string_view, 23> kArchitectures{
+    "gfx942",  "gfx950",  "gfx90a",  "gfx908",  "gfx906", "gfx940", "gfx941", "gfx1030",
+    "gfx1100", "gfx1101", "gfx1200", "gfx1201", "sm_90",  "sm_70",  "sm_75",  "sm_80",
+    "sm_86",   "sm_87",   "sm_89",   "sm_100",  "sm_103", "sm_120", "sm_121"};
+
+bool is_numbered(std::string_view name, std::string_view prefix) {
+  return name.starts_with(prefix) && name.size() > prefix.size() &&
+         name.find_first_not_of("0123456789", prefix.size()) == std::string_view::npos;
 }
 
 // The back ends that could have a device of this name: none if it is no device name.
 std::vector<Backend> backends_for(const std::string& name) {
-  constexpr std::string_view kDigits = "0123456789";
   if (name == "auto") return {Backend::kCuda, Backend::kHip, Backend::kEmulator};
   if (name == "cpu") return {Backend::kCpu};
   if (name == "emu:gfx942" || name == "emu:sm_90") return {Backend::kEmulator};
-  if (is_numbered(name, "cuda:", kDigits) || is_numbered(name, "sm_", kDigits)) return {Backend::kCuda};
-  if (is_numbered(name, "hip:", kDigits) || is_numbered(name, "gfx", "0123456789abcdef"))
-    return {Backend::kHip};
-  return {};
+  if (is_numbered(name, "cuda:")) return {Backend::kCuda};
+  if (is_numbered(name, "hip:")) return {Backend::kHip};
+  if (std::ranges::find(kArchitectures, name) == kArchitectures.end()) return {};
+  return {name.starts_with("sm_") ? Backend::kCuda : Backend::kHip};
 }
 
 std::string describe_what_is_here() {

@@ -12,8 +12,6 @@ CACHE = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_tex
 CMAKE = CACHE["CMAKE_COMMAND"]
 C_LIBRARY = re.compile(r"ld-linux|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)\.so")
 
-needs_program = pytest.mark.skipif(not (BUILD / "bin/verify").exists(), reason="the program is not built")
-
 
 def run(*command, cwd="/"):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
@@ -28,7 +26,6 @@ def tree(tmp_path_factory):
     return (folder / "first").rename(folder / "moved here")
 
 
-@needs_program
 def test_the_program_verifies_with_its_own_modules(tree):
     if not (BUILD / "lib/kassay/libkassay_backend_emu.so").exists():
         pytest.skip("the emulator is not built")
@@ -44,7 +41,6 @@ def test_every_module_is_installed_and_nothing_points_at_the_build(tree):
         assert CACHE["CMAKE_HOME_DIRECTORY"] not in script.read_text()
 
 
-@needs_program
 @pytest.mark.skipif(CACHE["KASSAY_BUNDLE"] != "ON", reason="KASSAY_BUNDLE is off")
 def test_a_bundle_takes_only_the_c_library_from_the_system(tree):
     for binary in [tree / "bin/verify", *tree.glob("lib/kassay/*emu*.so")]:

@@ -65,14 +65,13 @@ Launcher::Launcher(device::Device& device, const Kernel& kernel, const Problem& 
     call(0, nullptr, [&](const kassay_call& planned) { return kernel.plan(planned, plan_); });
   }
   for (Rank& rank : ranks_) {
-    const auto zeroed = [&](std::size_t bytes) {
-      device::Memory memory = bytes > 0 ? rank.device->allocate(whole_words(bytes)) : nullptr;
-      if (memory) rank.stream->fill(memory.get(), 0, whole_words(bytes));
-      return memory;
-    };
-    rank.workspace = zeroed(plan_.workspace_bytes);
-    rank.peer = zeroed(plan_.peer_bytes);
-    rank.fault = zeroed(sizeof(std::int32_t));
+    if (plan_.workspace_bytes > 0) rank.workspace = rank.device->allocate(whole_words(plan_.workspace_bytes));
+    if (plan_.peer_bytes > 0) {
+      rank.peer = rank.device->allocate_for_peers(whole_words(plan_.peer_bytes));
+      rank.stream->fill(rank.peer.get(), 0, whole_words(plan_.peer_bytes));
+    }
+    rank.fault = rank.device->allocate(sizeof(std::int32_t));
+    rank.stream->fill(rank.fault.get(), 0, sizeof(std::int32_t));
     rank.stream->synchronize();
   }
 }
