@@ -146,8 +146,8 @@ Finding Buffer::describe_stray_write(Index byte, Index count) const {
   }
   if (byte >= end) {
     return {"guard", name,
-            fmt::format("the kernel wrote past the end of {}, from {} bytes past it on; {}", name, byte - end,
-                        total)};
+            fmt::format("the kernel wrote {} the end of {}; {}",
+                        byte == end ? "just past" : fmt::format("{} bytes past", byte - end), name, total)};
   }
   // The element at this byte, or else the last one before it.
   Index rest = (byte - data_offset_) / width;

@@ -1,0 +1,1 @@
+kassay_test(core kassay_compare mpfr)

@@ -1,0 +1,1 @@
+kassay_test(harness kassay_harness)

@@ -1,0 +1,132 @@
+// The checks that need no tolerance, each tripped by a host kernel that is otherwise right.
+#include "kassay/harness/run_job.h"
+
+#include <doctest/doctest.h>
+
+#include "kassay/device/discovery.h"
+#include "kassay/harness/bench.h"
+#include "support/errors.h"
+
+namespace kassay::test {
+namespace {
+
+struct Matrix {
+  explicit Matrix(const kassay_tensor* tensor)
+      : data(static_cast<float*>(tensor->data)),
+        rows(tensor->shape[0]),
+        columns(tensor->shape[1]),
+        stride(tensor->strides[0]) {}
+  float& operator()(Index row, Index column) const { return data[row * stride + column]; }
+
+  float* data;
+  Index rows, columns, stride;
+};
+
+void silu(const Matrix& x, const Matrix& y, Index rows) {
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < x.columns; ++j) y(i, j) = x(i, j) / (1 + std::exp(-x(i, j)));
+  }
+}
+
+using Body = std::function<void(const Matrix& x, const Matrix& y)>;
+
+Target target_of(const Body& body, Kernel kernel = {}) {
+  kernel.run = [body](const kassay_call& call) {
+    body(Matrix(kassay_find_tensor(&call, "x")), Matrix(kassay_find_tensor(&call, "y")));
+    return KASSAY_OK;
+  };
+  return {device::open_device("cpu"), {"test", KASSAY_PLATFORM_HOST, {{"silu", kernel}}}};
+}
+
+CaseResult run(const std::string& settings, const Body& body, const Kernel& kernel = {}) {
+  Target target = target_of(body, kernel);
+  return run_job(target, make_job(parse_case("silu/f32/m=5,n=37" + settings), 0));
+}
+
+// A right kernel that then does something more.
+Body and_then(const Body& more) {
+  return [more](const Matrix& x, const Matrix& y) {
+    silu(x, y, x.rows);
+    more(x, y);
+  };
+}
+
+void right(const Matrix& x, const Matrix& y) { silu(x, y, x.rows); }
+
+TEST_CASE("a right kernel passes in every placement") {
+  for (const char* settings :
+       {"", ",pad=3", ",offset=1", ",inplace=1", ",calls=4,delay=10", ",graph=1", ",stride.y=1073741832"}) {
+    const CaseResult result = run(settings, right, {.flags = KASSAY_MAY_ALIAS | KASSAY_CAPTURABLE});
+    INFO(settings, " ", result.reason());
+    CHECK(result.status == Status::Pass);
+  }
+  CHECK(run(",pad=3", right, {.inplace = {{"y", "x"}}}).status == Status::Pass);
+}
+
+TEST_CASE("a kernel gets only the calls that it declares") {
+  CHECK_MENTIONS(run(",inplace=1", right).skip_reason, "in place");
+  CHECK_MENTIONS(run(",graph=1", right).skip_reason, "capturable");
+  const auto decline = [](const kassay_call& call, kassay_plan&) {
+    return kassay_refuse(&call, KASSAY_DECLINED, "n is odd");
+  };
+  CHECK(run("", right, {.plan = decline}).skip_reason == "the kernel declined: n is odd");
+}
+
+TEST_CASE("stray writes are placed") {
+  const auto reason = [](const char* settings, const Body& more) {
+    return run(settings, and_then(more)).reason();
+  };
+  CHECK_MENTIONS(reason("", [](auto&, auto& y) { y(4, 41) = 1; }),
+                 "guard: the kernel wrote 16 bytes past the end of y");
+  CHECK_MENTIONS(reason("", [](auto&, auto& y) { y(0, -1) = 1; }),
+                 "guard: the kernel wrote 4 bytes before the start of y");
+  CHECK_MENTIONS(reason(",pad=3", [](auto& x, auto& y) { y(2, 37) = x(2, 37); }), "the gap after y[2, 36]");
+  CHECK_MENTIONS(reason("", [](auto& x, auto&) { x(1, 2) = 0; }),
+                 "input: the kernel overwrote its input x[1, 2]");
+}
+
+TEST_CASE("unwritten elements are told from wrong ones") {
+  const CaseResult result = run("", [](auto& x, auto& y) { silu(x, y, x.rows - 1); });
+  CHECK(result.reason() == "unwritten: y[4, 0] was never written; 37 of 185 elements were not");
+}
+
+TEST_CASE("reading unused memory fails, even through a factor of zero") {
+  CHECK(run(",pad=1", and_then([](auto& x, auto& y) { y(1, 0) += 0 * x(1, 37); }))
+            .verdict.findings.at(0)
+            .test == "poison");
+}
+
+TEST_CASE("bits may differ between runs only if the kernel says so") {
+  int runs = 0;
+  const Body wobbly =
+      and_then([&runs](auto&, auto& y) { y(0, 0) *= 1 + static_cast<float>(runs++ % 3 - 1) * 0x1p-23F; });
+  CHECK(run("", wobbly).verdict.findings.at(0).test == "repeat");
+  CHECK(run("", wobbly, {.flags = KASSAY_NONDETERMINISTIC}).status == Status::Pass);
+  runs = 0;
+  const Body wrong_last = and_then([&runs](auto&, auto& y) { y(0, 0) += ++runs == 3 ? 1 : 0; });
+  CHECK(run("", wrong_last, {.flags = KASSAY_NONDETERMINISTIC}).status == Status::Fail);
+}
+
+TEST_CASE("a cached result fails") {
+  for (const char* settings : {"", ",calls=3"}) {
+    std::vector<float> cache;
+    const Body caching = [&cache](const Matrix& x, const Matrix& y) {
+      silu(x, y, x.rows);
+      if (cache.empty()) cache.assign(y.data, y.data + y.rows * y.columns);
+      std::ranges::copy(cache, y.data);
+    };
+    CHECK(run(settings, caching).status == Status::Fail);
+  }
+}
+
+TEST_CASE("a benchmark judges what it timed") {
+  const Job job = make_job(parse_case("silu/f32/m=64,n=512"), 0);
+  Target good = target_of(right), bad = target_of([](auto&x, auto&y) { silu(x, y, x.rows / 2); });
+  const CaseResult result = bench_job(good, job);
+  CHECK(result.status == Status::Pass);
+  CHECK(result.timing.value_or(Timing()).bytes == 64 * 512 * 8);
+  CHECK(bench_job(bad, job).status == Status::Fail);
+}
+
+}  // namespace
+}  // namespace kassay::test

@@ -1,0 +1,1 @@
+kassay_test(judge kassay_compare)
