@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "kassay/compare/report_json.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/catalogue.h"
