@@ -15,24 +15,28 @@ double sum_depth(Index width, const Variant& variant) {
   return static_cast<double>(std::min(depth, width - 1));
 }
 
-// The columns that never reach lane 0 when min(width, 256) lanes are halved by rounding down.
-std::vector<Index> dropped_by_halving(Index width) {
+// Whether a column reaches lane 0 when min(width, 256) lanes are halved by rounding down.
+bool survives_halving(Index column, Index width) {
   const Index lanes = std::min<Index>(width, 256);
-  std::vector<Index> dropped;
-  for (Index column = 0; column < width; ++column) {
-    Index lane = column % lanes;
-    for (Index half = lanes / 2; half > 0; half /= 2) {
-      if (lane >= half && lane < 2 * half) lane -= half;
-    }
-    if (lane != 0) dropped.push_back(column);
+  Index lane = column % lanes;
+  for (Index half = lanes / 2; half > 0; half /= 2) {
+    if (lane >= half && lane < 2 * half) lane -= half;
   }
-  return dropped;
+  return lane == 0;
 }
 
-double weight_offset(const Problem& problem, const Variant& variant) {
-  if (variant.is("weight-offset-1")) return 1;
-  if (variant.is("weight-offset-0") || !problem.parameters.has("weight_offset")) return 0;
-  return problem.parameters.real("weight_offset");
+// The columns that a known bug leaves out of the sum of squares.
+std::vector<Index> left_out(const Variant& variant, Index width, Index vector) {
+  std::function<bool(Index)> is_left_out;
+  if (variant.is("odd-lane-dropped")) is_left_out = [=](Index i) { return !survives_halving(i, width); };
+  if (variant.is("tail-dropped")) is_left_out = [=](Index i) { return i >= width - width % vector; };
+  if (variant.is("half-wave")) is_left_out = [](Index i) { return i % 64 >= 32; };
+  if (variant.is("half-wave-of-vectors")) is_left_out = [=](Index i) { return i / vector % 64 >= 32; };
+  std::vector<Index> columns;
+  for (Index i = 0; is_left_out && i < width; ++i) {
+    if (is_left_out(i)) columns.push_back(i);
+  }
+  return columns;
 }
 
 Interval squares_of(const Arrays& v) {
@@ -52,7 +56,7 @@ Normaliser::Normaliser(const Problem& problem, const Variant& variant, bool roun
                  : problem.dim("n")),
       divisor_(static_cast<double>(width_)),
       eps_inside_(problem.parameters.real("eps")),
-      offset_(weight_offset(problem, variant)),
+      offset_(problem.parameters.has("weight_offset") ? problem.parameters.real("weight_offset") : 0),
       // The additions, each square, the division by n, eps as an fp32 number, and adding it.
       sum_error_(roundings(sum_depth(width_, variant) + 3) + kMathError),
       gain_(problem.input("weight").values()),
@@ -70,8 +74,7 @@ Normaliser::Normaliser(const Problem& problem, const Variant& variant, bool roun
   if (variant.is("eps-outside-root")) std::swap(eps_inside_, eps_outside_);
   if (variant.is("mean-square-16-bit"))
     round_mean_.emplace(problem.dtype("T") == DType::F16 ? DType::F16 : DType::BF16);
-  if (variant.is("odd-lane-dropped")) left_out_ = dropped_by_halving(width_);
-  if (variant.is("weight-ignored")) std::ranges::fill(gain_, 1);
+  left_out_ = left_out(variant, width_, 16 / bytes_of(problem.dtype("T")));
   if (variant.is("first-head-weight")) gain_.resize(width_);
   for (Index i = 0; std::ssize(gain_) < width_; ++i) gain_.push_back(gain_[i]);
 

@@ -94,6 +94,7 @@ void append(std::vector<Item>& items, const std::vector<Item>& more) {
 void add_residual(Op& op) {
   op.inputs.insert(op.inputs.begin() + 1, {"residual", {"T"}, {"m", "n"}, "Added to x."});
   op.outputs.push_back({"residual_out", {"T"}, {"m", "n"}, "x + residual.", Presence::Required, "residual"});
+  op.known_bugs.push_back({"squares-of-x", "Matches if r comes from x alone, not from x + residual."});
   op.known_bugs.push_back({"residual-ignored", "Matches if x is normalised, not x + residual."});
 }
 

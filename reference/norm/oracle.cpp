@@ -49,7 +49,8 @@ class NormOracle {
         y_(problem.dtype("T"), variant, rounds(variant, "y")),
         has_y_(problem.has("y")),
         y_after_xscale_(problem.has("xscale") && problem.parameters.flag("y_after_xscale")),
-        residual_ignored_(variant.is("residual-ignored")) {
+        residual_ignored_(variant.is("residual-ignored")),
+        squares_of_x_(variant.is("squares-of-x")) {
     if (problem.has("q")) quantiser_.emplace(problem, variant, outputs);
   }
 
@@ -80,19 +81,22 @@ class NormOracle {
   }
 
   void normalise(Index first, Batch& batch, const Sink& sink) const {
-    const auto take_x = [&] { batch.v.fill([x = batch.x.data()](Index i) { return exactly(x[i]); }); };
+    const auto take_x = [&](IntervalRow& v) {
+      v.fill([x = batch.x.data()](Index i) { return exactly(x[i]); });
+    };
     x_.read(first, batch.x);
     if (residual_ == nullptr) {
-      take_x();
+      take_x(batch.v);
       return normaliser_.apply(batch.v, batch.v, first, batch.y);
     }
     residual_->read(first, batch.residual);
     add(batch.x, batch.residual, batch.v);
     sink(batch.v.as("residual_out", first));
-    if (residual_ignored_) take_x();
+    if (residual_ignored_) take_x(batch.v);
 
     std::optional<IntervalRow> measured;
     if (sum_.possible() && !sum_.certain()) measured_sum_.apply(measured.emplace(batch.v));
+    if (squares_of_x_) take_x(measured.emplace(batch.v.size()));
     sum_.apply(batch.v);
     normaliser_.apply(measured ? *measured : batch.v, batch.v, first, batch.y);
   }
@@ -112,7 +116,7 @@ class NormOracle {
   Normaliser normaliser_;
   std::optional<Quantiser> quantiser_;
   RoundingPoint measured_sum_, sum_, y_;
-  bool has_y_, y_after_xscale_, residual_ignored_;
+  bool has_y_, y_after_xscale_, residual_ignored_, squares_of_x_;
 };
 
 }  // namespace

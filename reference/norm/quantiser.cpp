@@ -16,13 +16,6 @@ const Tensor* find_output(const TensorMap& outputs, std::string_view name) {
   return found == outputs.end() ? nullptr : &found->second;
 }
 
-double scale_divisor(const Problem& problem, const Variant& variant) {
-  for (const int qmax : {128, 224, 240, 448}) {
-    if (variant.is("qmax-" + std::to_string(qmax))) return qmax;
-  }
-  return variant.is("qmax-ignored") ? format_of(problem.dtype("Q")).max : problem.parameters.real("qmax");
-}
-
 bool is_normal_fp32(Interval x) { return x.lo >= kF32MinNormal && x.hi <= 1 / kF32MinNormal; }
 
 }  // namespace
@@ -32,8 +25,8 @@ Quantiser::Quantiser(const Problem& problem, const Variant& variant, const Tenso
       q_(problem.dtype("Q")),
       scale_type_(problem.dtype("yscale")),
       qmax_(problem.parameters.real("qmax")),
-      divisor_(scale_divisor(problem, variant)),
-      floor_(variant.is("floor-ignored") ? 0 : problem.parameters.real("scale_floor")),
+      divisor_(variant.is("qmax-128") ? 128 : qmax_),
+      floor_(problem.parameters.real("scale_floor")),
       kernel_scales_(find_output(outputs, "yscale")),
       kernel_codes_(find_output(outputs, "q")),
       round_scale_(variant.rounder(scale_type_)),
@@ -42,7 +35,7 @@ Quantiser::Quantiser(const Problem& problem, const Variant& variant, const Tenso
       signed_maximum_(variant.is("signed-maximum")),
       inverse_stored_(variant.is("inverse-scale")),
       divides_by_zero_(variant.is("zero-row-divided")) {
-  if (problem.has("xscale") && !variant.is("xscale-ignored")) xscale_ = problem.input("xscale").values();
+  if (problem.has("xscale")) xscale_ = problem.input("xscale").values();
   if (variant.is("xscale-divided"))
     std::ranges::transform(xscale_, xscale_.begin(), [](double x) { return 1 / x; });
 }

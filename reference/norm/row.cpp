@@ -25,33 +25,29 @@ std::vector<Behaviour> normaliser_allowances() {
 }
 
 std::vector<Behaviour> normaliser_bugs() {
-  return {{"divisor-n-minus-1", "Matches if the sum of squares is divided by n - 1, not n."},
-          {"sum-not-mean", "Matches if the sum of squares is not divided by n."},
-          {"eps-ignored", "Matches if eps is left out."},
-          {"eps-outside-root", "Matches if eps is added outside the square root."},
-          {"mean-square-16-bit", "Matches if the mean square is kept in 16 bits."},
-          {"odd-lane-dropped", "Matches if a halving tree drops the odd lane from the sum of squares."},
-          {"weight-ignored", "Matches if the weight is left out."},
-          {"weight-offset-0", "Matches with weight_offset = 0: the offset is not added to the weight."},
-          {"weight-offset-1",
-           "Matches with weight_offset = 1: the kernel multiplies by 1 + weight, as Gemma does."}};
+  return {
+      {"divisor-n-minus-1", "Matches if the sum of squares is divided by n - 1, not n."},
+      {"sum-not-mean", "Matches if the sum of squares is not divided by n."},
+      {"eps-ignored", "Matches if eps is left out."},
+      {"eps-outside-root", "Matches if eps is added outside the square root."},
+      {"mean-square-16-bit", "Matches if the mean square is kept in 16 bits."},
+      {"odd-lane-dropped", "Matches if a halving tree drops the odd lane from the sum of squares."},
+      {"tail-dropped",
+       "Matches if the columns after the last whole 16 bytes are left out of the sum of squares."},
+      {"half-wave", "Matches if a reduction covers 32 lanes of a 64-lane wave, with one element to a lane."},
+      {"half-wave-of-vectors",
+       "Matches if a reduction covers 32 lanes of a 64-lane wave, with 16 bytes to a lane."}};
 }
 
 std::vector<Behaviour> quantiser_bugs(bool has_xscale) {
   std::vector<Behaviour> bugs{
       {"qmax-128", "Matches if the scale is max|z| / 128, not max|z| / qmax."},
-      {"qmax-224", "Matches with qmax = 224."},
-      {"qmax-240", "Matches with qmax = 240."},
-      {"qmax-448", "Matches with qmax = 448."},
-      {"qmax-ignored", "Matches if qmax is ignored, and the largest value of Q is used."},
-      {"floor-ignored", "Matches if scale_floor is ignored."},
+
       {"signed-maximum", "Matches if the scale comes from max z, not max|z|."},
       {"inverse-scale", "Matches if yscale holds the reciprocal of the scale."},
       {"zero-row-divided", "Matches if an all-zero row is divided by its scale of zero."}};
-  if (has_xscale) {
-    bugs.push_back({"xscale-divided", "Matches if y is divided by xscale, not multiplied."});
-    bugs.push_back({"xscale-ignored", "Matches if xscale is left out."});
-  }
+  if (has_xscale) bugs.push_back({"xscale-divided", "Matches if y is divided by xscale, not multiplied."});
+
   return bugs;
 }
 
