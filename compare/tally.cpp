@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
+
 #include "kassay/reference/core/codec.h"
 
 namespace kassay {
@@ -67,13 +69,39 @@ Tally::Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwr
       options_(options),
       figures_{std::move(name)} {}
 
-bool Tally::add(const Expected& expected, const std::function<void(const JudgedRun&)>& visit) {
+bool Tally::add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit) {
+  OutputFigures of_rank_0;
+  bool right = judge_run(expected, of_rank_0, visit);
+  add_counts(of_rank_0);
+  // A rank with the bits of a right one is right.
+  const bool bits_decide = right && !visit && unwritten_.empty();
+  for (Index rank = 1; rank < ranks; ++rank) {
+    Expected own = expected;
+    own.first += tensor_->size() / ranks * rank;
+    OutputFigures counts;
+    if (bits_decide && same_bits(expected.first, own.first, std::ssize(own.exact))) {
+      counts = of_rank_0;
+    } else if (!judge_run(own, counts, visit)) {
+      right = false;
+    }
+    add_counts(counts);
+  }
+  return right;
+}
+
+bool Tally::same_bits(Index first, Index other, Index count) const {
+  const std::byte* bits = tensor_->data();
+  const Index width = bytes_of(type_.dtype);
+  return bits != nullptr && std::memcmp(bits + first * width, bits + other * width, count * width) == 0;
+}
+
+bool Tally::judge_run(const Expected& expected, OutputFigures& counts,
+                      const std::function<void(const JudgedRun&)>& visit) {
   const Index size = std::ssize(expected.exact);
   const std::vector<double> stored =
       tensor_ != nullptr ? tensor_->values(expected.first, size) : std::vector<double>();
   const std::span<const double> got = tensor_ != nullptr ? stored : expected.derived;
 
-  OutputFigures counts;
   const bool plain = !visit && !options_.tolerance && unwritten_.empty();
   const bool right = (plain && count_quickly(expected, got, Rounder(type_.dtype, mode_), counts)) ||
                      count_carefully(expected, got, counts, visit);
@@ -82,12 +110,16 @@ bool Tally::add(const Expected& expected, const std::function<void(const JudgedR
 
   const std::scoped_lock lock(mutex_);
   if (row) rows_.push_back(*row);
+  return right;
+}
+
+void Tally::add_counts(const OutputFigures& counts) {
+  const std::scoped_lock lock(mutex_);
   for (const auto count :
        {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::misrounded,
         &OutputFigures::single_legal, &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
     figures_.*count += counts.*count;
   }
-  return right;
 }
 
 bool Tally::count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,

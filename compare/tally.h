@@ -15,8 +15,8 @@ class Tally {
   Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwritten, Rounding mode,
         const JudgeOptions& options);
 
-  // Thread-safe. False if an element of the run is wrong.
-  bool add(const Expected& expected, const std::function<void(const JudgedRun&)>& visit);
+  // Thread-safe. False if an element of the run is wrong. It is rank 0's run, and holds for all `ranks`.
+  bool add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit);
   // Adds this output's figures and findings.
   void finish(Trial& trial);
 
@@ -30,6 +30,10 @@ class Tally {
     WrongElement element;
   };
 
+  bool judge_run(const Expected& expected, OutputFigures& counts,
+                 const std::function<void(const JudgedRun&)>& visit);
+  void add_counts(const OutputFigures& counts);
+  [[nodiscard]] bool same_bits(Index first, Index other, Index count) const;
   bool count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
                        const std::function<void(const JudgedRun&)>& visit);
   void note_wrong(Kind kind, const Wrong& wrong);

@@ -96,7 +96,7 @@ class Tallies {
 
 Trial run_trial(const Problem& problem, const Observed& observed, const Variant& variant,
                 const JudgeOptions& options, const TrialOptions& trial_options) {
-  const Oracle oracle = make_oracle(problem, variant, observed.outputs);
+  const Oracle oracle = problem.op->oracle(problem, variant, observed.outputs);
   // Only the oracle knows whether an unwritten element matters, so then no block is passed over.
   Index wanted = options.sample_large && observed.unwritten.empty()
                      ? affordable_blocks(problem, oracle.blocks)
@@ -121,7 +121,8 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
     }
     oracle.expect(block, [&](const Expected& expected) {
       Tally* tally = tallies.find(expected);
-      if (tally != nullptr && !tally->add(expected, visit) && trial_options.stop_at_first_wrong)
+      if (tally != nullptr && !tally->add(expected, problem.world(), visit) &&
+          trial_options.stop_at_first_wrong)
         stopped = true;
     });
   });
