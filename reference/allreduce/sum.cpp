@@ -47,16 +47,18 @@ Totals::Totals(const Addends& addends)
       negative(sum),
       granule(sum.size(), kInfinity),
       nonzero(sum) {
+  for (const std::vector<double>& x : addends) add(x);
+}
+
+void Totals::add(const std::vector<double>& x) {
   const Index size = std::ssize(sum);
-  for (const std::vector<double>& x : addends) {
 #pragma omp simd
-    for (Index i = 0; i < size; ++i) {
-      sum[i] += x[i];
-      positive[i] += at_least(x[i], 0);
-      negative[i] -= at_most(x[i], 0);
-      granule[i] = at_most(lowest_bit(x[i]), granule[i]);
-      nonzero[i] += x[i] != 0 ? 1 : 0;
-    }
+  for (Index i = 0; i < size; ++i) {
+    sum[i] += x[i];
+    positive[i] += at_least(x[i], 0);
+    negative[i] -= at_most(x[i], 0);
+    granule[i] = at_most(lowest_bit(x[i]), granule[i]);
+    nonzero[i] += x[i] != 0 ? 1 : 0;
   }
 }
 

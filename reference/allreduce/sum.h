@@ -20,6 +20,7 @@ std::string without_rank(Index rank);
 // What no order of the additions changes.
 struct Totals {
   explicit Totals(const Addends& addends);
+  void add(const std::vector<double>& x);
 
   // No partial sum is larger, roundings apart.
   [[nodiscard]] double reach(Index i) const { return at_least(positive[i], negative[i]); }
