@@ -76,7 +76,9 @@ std::string format_header(const Report& report) {
   if (report.device.emulated) {
     parts.front() += " (emulated on the CPU)";
   } else if (!report.device.model.empty()) {
-    parts.front() += fmt::format(" ({}, {})", report.device.model, report.device.architecture);
+    const std::string& architecture = report.device.architecture;
+    parts.front() +=
+        fmt::format(" ({}{}{})", report.device.model, architecture.empty() ? "" : ", ", architecture);
   }
   if (!report.kernels.empty()) parts.push_back(report.kernels + " kernels");
   if (!report.suite.empty()) parts.push_back(report.suite + " suite");

@@ -10,9 +10,12 @@ namespace kassay {
 
 inline constexpr const char* kFileFormat = "kassay";
 inline constexpr Index kFileVersion = 1;
+inline constexpr double kDefaultMaxTensorBytes = 0x1p34;
 
 // What the root of a file says of all its cases.
 struct FileHeader {
+  bool ours =
+      false;  // It says format = "kassay". In any other file only op, dtype and parameters have a meaning.
   std::uint64_t seed = 0;
   Index oracle_version = 0;  // 0 in a capture
   std::string convention;    // --convention and --allow, as given when it was written

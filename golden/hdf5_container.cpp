@@ -124,18 +124,18 @@ class Hdf5Container final : public Container {
       throw InputError("it is neither an HDF5 nor a safetensors file");
     file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
     link_access_ = access_list(H5P_LINK_ACCESS);
+    ours_ = text_attribute(file_, "format") == kFileFormat;
   }
 
   [[nodiscard]] FileHeader header() const override {
     const Lock lock;
-    // In a capture, attributes of these names may be its author's own.
-    if (text_attribute(file_, "format") != kFileFormat) return {};
+    if (!ours_) return {};
     if (const Index version = integer_attribute(file_, "version", kFileVersion); version > kFileVersion) {
       throw InputError(
           fmt::format("it has format version {}, and this kassay reads up to version {}; update kassay",
                       version, kFileVersion));
     }
-    return {integer_attribute<std::uint64_t>(file_, "seed", 0),
+    return {true, integer_attribute<std::uint64_t>(file_, "seed", 0),
             integer_attribute<Index>(file_, "oracle_version", 0),
             text_attribute(file_, "convention").value_or(""),
             split(text_attribute(file_, "allow").value_or(""), ',')};
@@ -192,7 +192,7 @@ class Hdf5Container final : public Container {
 
     StoredArray array{.shape = shape_of(dataset), .dtype = text_attribute(dataset, "dtype").value_or("")};
     element_count(array.shape);
-    array.layout = read_layout(dataset);
+    if (ours_) array.layout = read_layout(dataset);
     const auto type = std::make_shared<Handle>(H5Dget_type(dataset));
     describe_elements(*type, array);
     const Shape chunk = chunk_shape(creation, array.shape.size());
@@ -249,6 +249,7 @@ class Hdf5Container final : public Container {
   }
 
   Handle file_, link_access_;
+  bool ours_ = false;
   mutable bool met_external_link_ = false;
 };
 

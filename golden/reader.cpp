@@ -69,7 +69,11 @@ StoredCase CaseReader::read(const std::string& id) const {
                                                           : container_->attribute(id, knob.name);
       if (text) stored.parameters.set(knob.name, canonical_value(knob, *text));
     }
-    stored.settings = container_->attribute(id, "run_settings").value_or("");
+    if (header_.ours) {
+      stored.tags = split(container_->attribute(id, "tags").value_or(""), ',');
+      stored.convention = container_->attribute(id, "convention").value_or("");
+      stored.run_settings = container_->attribute(id, "run_settings").value_or("");
+    }
     stored.inputs = read_folder(id, "inputs", op, op.inputs, stored.layouts);
     stored.outputs = read_folder(id, "outputs", op, op.outputs, stored.layouts);
   });
@@ -90,8 +94,6 @@ StoredExpectations CaseReader::read_expectations(const std::string& id) const {
       if (find_named(op.outputs, name) == nullptr)
         throw_unknown(op.name + " output", name, names_of(op.outputs));
       expected[name] = read_folder(id, "expected/" + name, op, {}, unused);
-      if (!expected[name].contains("value"))
-        throw InputError(fmt::format("expected/{}/value is missing", name));
     }
   });
   return expected;
@@ -121,20 +123,24 @@ TensorMap CaseReader::read_folder(const std::string& id, const std::string& fold
       if (options_.overrides.has("dtype." + name)) array.dtype = options_.overrides.word("dtype." + name);
       if (array.layout) layouts[name] = *array.layout;
       const Reading reading = choose_reading(array, declaration);
-      tensors[name] = cache_->tensor({reading.dtype, array.shape}, [=](const Slabs& slabs, Index slab) {
-        return at_place(place, [&] { return read_as(array, reading, slabs, slab); });
-      });
+      tensors[name] = cache_->tensor(
+          {reading.dtype, array.shape},
+          [place, array, reading, progress = options_.progress](const Slabs& slabs, Index slab) {
+            auto bits = at_place(place, [&] { return read_as(array, reading, slabs, slab); });
+            if (progress) progress(static_cast<double>(bits.size()));
+            return bits;
+          });
     });
   }
   return tensors;
 }
 
-Problem stored_problem(const StoredCase& stored, const StoredExpectations& expected, const Values& defaults) {
-  ProblemRequest request{stored.inputs, defaults};
-  request.parameters.update(stored.parameters);
-  for (const auto& [name, output] : stored.outputs) request.outputs[name] = output.type();
-  for (const auto& [name, parts] : expected) request.outputs[name] = parts.at("value").type();
-  return at_place(stored.place, [&] { return make_problem(*stored.op, request); });
+TensorTypeMap expected_types(const StoredExpectations& expected) {
+  TensorTypeMap types;
+  for (const auto& [name, parts] : expected) {
+    if (parts.contains("value")) types[name] = parts.at("value").type();
+  }
+  return types;
 }
 
 }  // namespace kassay

@@ -14,12 +14,11 @@ namespace kassay {
 class Container;
 class SlabCache;
 
-inline constexpr double kDefaultMaxTensorBytes = 0x1p34;
-
 struct ReadOptions {
   const Op* op = nullptr;  // for a file that does not name one
   Values overrides;        // parameters and dtype.NAME; they win over the file's where an op has them
   double max_tensor_bytes = kDefaultMaxTensorBytes;
+  std::function<void(double bytes)> progress;  // told of each piece that is read, from any thread
 };
 
 struct StoredCase {
@@ -28,7 +27,9 @@ struct StoredCase {
   const Op* op = nullptr;
   Values parameters;
   TensorMap inputs, outputs;
-  std::string settings;  // how a device run places and calls it, as in a case id: "pad=8,inplace=1"
+  std::vector<std::string> tags;
+  std::string convention;    // that a saved failure was held to
+  std::string run_settings;  // how a device run places and calls it, as in a case id: "pad=8,inplace=1"
   StoredLayouts layouts;
 };
 
@@ -48,7 +49,7 @@ class CaseReader {
   // For a file that holds nothing but outputs; empty if it has none under this id.
   [[nodiscard]] TensorMap read_outputs(const std::string& id, const Op& op) const;
   [[nodiscard]] StoredExpectations read_expectations(const std::string& id) const;
-  // Throws if a tensor of this type would be past the limit.
+  // Throws InputError, without the place, if that is too much for one tensor.
   void require_within_limit(const std::string& what, double bytes) const;
 
  private:
@@ -62,9 +63,7 @@ class CaseReader {
   FileHeader header_;
 };
 
-// The problem that a case's expectations or outputs are for. `defaults` are parameters that the file may
-// leave out.
-Problem stored_problem(const StoredCase& stored, const StoredExpectations& expected,
-                       const Values& defaults = {});
+// The types of the `value` datasets.
+TensorTypeMap expected_types(const StoredExpectations& expected);
 
 }  // namespace kassay

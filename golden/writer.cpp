@@ -60,12 +60,12 @@ void CaseWriter::add_case(const std::string& id, const Problem& problem, const V
     for (const auto& [name, text] : notes) {
       if (!text.empty()) hdf5::write_attribute(group, name, text);
     }
-    add_tensors(id.empty() ? "inputs" : id + "/inputs", problem.inputs, layouts);
+    add_tensors(id + "/inputs", problem.inputs, layouts);
   });
 }
 
 void CaseWriter::add_outputs(const std::string& id, const TensorMap& outputs, const StoredLayouts& layouts) {
-  at_place(place_, [&] { add_tensors(id.empty() ? "outputs" : id + "/outputs", outputs, layouts); });
+  at_place(place_, [&] { add_tensors(id + "/outputs", outputs, layouts); });
 }
 
 void CaseWriter::add_tensors(const std::string& folder, const TensorMap& tensors,

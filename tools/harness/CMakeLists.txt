@@ -3,4 +3,5 @@ find_package(Threads REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kassay_harness STATIC ${sources})
 kassay_layer(kassay_harness harness)
-target_link_libraries(kassay_harness PUBLIC kassay_compare kassay_device PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(kassay_harness PUBLIC kassay_compare kassay_device kassay_golden
+                      PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -21,6 +21,7 @@ struct Job {
   std::function<Placement(const Problem&)> placement;
   // The user asked for this very case, so if it is invalid or too large that is an error and not a skip.
   bool named = false;
+  std::string run_settings;  // of a file's case, as in a case id
 
   // With its names filled in.
   [[nodiscard]] CaseResult blank_result() const { return {id, op->name, tags, repro}; }

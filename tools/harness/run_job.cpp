@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kassay/golden/file_error.h"
 #include "kassay/harness/repeat.h"
 #include "kassay/reference/core/input_error.h"
 
@@ -179,6 +180,8 @@ CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options
     body({*target.device, kernel->second, problem, placement, judging}, result);
   } catch (const Skipped& skipped) {
     result.skip(skipped.what());
+  } catch (const FileError&) {
+    throw;
   } catch (const InputError& error) {
     refuse(error.what());
   } catch (const device::OutOfMemory& error) {

@@ -6,7 +6,7 @@
 
 namespace kassay {
 
-// A failing kernel gives a failed result. Throws InputError only for a named job.
+// A failing kernel gives a failed result. Throws InputError only for a named job or a bad file.
 CaseResult run_job(Target& target, const Job& job, const RunOptions& options = {});
 
 // After this result a GPU can be used no more by this process.

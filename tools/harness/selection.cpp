@@ -17,14 +17,6 @@ bool has_dtypes(const Case& c, const std::string& wanted) {
                              [&](const std::string& name) { return contains(c.dtypes, parse_dtype(name)); });
 }
 
-bool is_wanted(const Selection& selection, const Case& c) {
-  const bool skipped =
-      std::ranges::any_of(c.tags, [&](const std::string& tag) { return contains(selection.skip, tag); });
-  return !skipped && (selection.dtypes.empty() ||
-                      std::ranges::any_of(selection.dtypes,
-                                          [&](const std::string& wanted) { return has_dtypes(c, wanted); }));
-}
-
 std::vector<Case> candidates(const Selection& selection, const Op& op, bool gpu) {
   if (!selection.bench || selection.suite) return list_cases(op, selected_suite(selection, gpu));
   std::vector<Case> cases;
@@ -85,6 +77,14 @@ void check_selection(const Selection& selection, const Policy& policy) {
 
 Suite selected_suite(const Selection& selection, bool gpu) {
   return selection.suite.value_or(gpu ? Suite::Standard : Suite::Smoke);
+}
+
+bool is_wanted(const Selection& selection, const Case& c) {
+  const bool skipped =
+      std::ranges::any_of(c.tags, [&](const std::string& tag) { return contains(selection.skip, tag); });
+  return !skipped && (selection.dtypes.empty() ||
+                      std::ranges::any_of(selection.dtypes,
+                                          [&](const std::string& wanted) { return has_dtypes(c, wanted); }));
 }
 
 std::vector<Case> select_cases(const Selection& selection, bool gpu) {

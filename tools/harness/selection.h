@@ -22,6 +22,8 @@ void check_selection(const Selection& selection, const Policy& policy);
 
 std::vector<const Op*> selected_ops(const Selection& selection);
 Suite selected_suite(const Selection& selection, bool gpu);
+// Whether --dtype and --skip keep the case.
+bool is_wanted(const Selection& selection, const Case& c);
 std::vector<Case> select_cases(const Selection& selection, bool gpu);
 // What --set and a preset give this case.
 Values selected_parameters(const Selection& selection, const Policy& policy, const Case& c);

@@ -18,6 +18,8 @@ constexpr const char* kExamples = R"(Examples:
   verify --case rmsnorm/bf16/m=7,n=8191,eps=1e-5/normal
   verify --plugin libmine.so --op rmsnorm --convention vllm
   verify list cases --op 'gelu*' --suite standard
+  verify golden --op norm --out golden.h5
+  verify check golden.h5 outputs.h5
   verify bench --op activation
 
 Exit status: 0 all passed; 1 a case failed or regressed; 2 bad usage or a bad file;
@@ -152,6 +154,46 @@ void add_list_command(CLI::App& app, Arguments& arguments) {
   add_json(list, arguments);
 }
 
+void add_max_size(CLI::App& app, Arguments& arguments) {
+  app.add_option_function<std::uint64_t>(
+         "--max-size", [&arguments](std::uint64_t bytes) { arguments.max_size = static_cast<double>(bytes); },
+         "The largest tensor that a file may hold; 16GiB by default")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE");
+}
+
+void add_file_commands(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--golden", "FILE", "Runs the cases of this file, in its layouts", arguments.cases_file)
+      ->excludes("--suite");
+  add_text(app, "--save-failures", "FILE", "Writes the failing cases, with their outputs, as HDF5",
+           arguments.failures_file);
+  add_max_size(app, arguments);
+
+  CLI::App& golden =
+      add_command(app, "golden", "Writes inputs and legal outputs as HDF5, for use without kassay",
+                  Command::Golden, arguments);
+  add_selection(golden, arguments.selection);
+  golden.get_option("--suite")->description("smoke (the default), standard or full; never the huge cases");
+  add_policy(golden, arguments.judging.policy);
+  add_text(golden, "--out", "FILE", "The file to write", arguments.out)->required();
+
+  CLI::App& check = add_command(app, "check", "Judges the outputs in an HDF5 or safetensors file",
+                                Command::Check, arguments);
+  add_text(check, "file", "FILE", "The cases: a golden file or a capture", arguments.cases_file)->required();
+  CLI::Option* outputs = add_text(check, "outputs", "FILE", "The outputs, if they are in a file of their own",
+                                  arguments.outputs_file);
+  add_selection(check, arguments.selection);
+  for (const char* generating : {"--suite", "--seed"}) check.remove_option(check.get_option(generating));
+  check.get_option("--op")->description("Only cases of these ops; names the op of a safetensors file");
+  check.get_option("--case")->description("Only the case at this path in the file");
+  CLI::Option* partial = check.add_flag("--partial", arguments.partial, "Skips cases that have no outputs");
+  check.add_flag("--audit", arguments.audit, "Compares a golden file's expectations with today's oracle")
+      ->excludes(partial, outputs);
+  add_max_size(check, arguments);
+  add_judging(check, arguments.judging);
+  add_reporting(check, arguments);
+}
+
 // CLI11 would only say that the word was not expected.
 [[noreturn]] void reject_extra(const CLI::App& app, const std::string& word) {
   const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
@@ -175,6 +217,7 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   app.get_formatter()->column_width(32);
   add_run(app, arguments);
   add_list_command(app, arguments);
+  add_file_commands(app, arguments);
   add_run(add_command(app, "bench", "Times kernels beside a device copy, and checks their outputs",
                       Command::Bench, arguments),
           arguments);

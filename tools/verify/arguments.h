@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "kassay/golden/format.h"
 #include "kassay/harness/selection.h"
 #include "kassay/verify/program.h"
 
 namespace kassay::cli {
 
-enum class Command : std::uint8_t { Run, Bench, List };
+enum class Command : std::uint8_t { Run, Bench, List, Golden, Check };
 
 struct Arguments {
   Command command = Command::Run;
@@ -30,6 +31,11 @@ struct Arguments {
 
   std::string listed = "ops";
   bool manual = false;
+
+  std::string cases_file;  // what is checked or replayed
+  std::string outputs_file, failures_file, out;
+  double max_size = kDefaultMaxTensorBytes;
+  bool partial = false, audit = false;
 };
 
 // Nothing if it has printed the help or the version. Throws InputError.

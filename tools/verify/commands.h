@@ -8,7 +8,9 @@ namespace kassay::cli {
 inline constexpr int kInterrupted = 130;
 
 // `verify` and `verify bench`.
-int run_command(const Arguments& arguments);
+int run_command(const Arguments& given);
 int list_command(const Arguments& arguments);
+int golden_command(const Arguments& arguments);
+int check_command(const Arguments& arguments);
 
 }  // namespace kassay::cli

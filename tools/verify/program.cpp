@@ -14,6 +14,10 @@ int dispatch(const Arguments& arguments) {
   switch (arguments.command) {
     case Command::List:
       return list_command(arguments);
+    case Command::Golden:
+      return golden_command(arguments);
+    case Command::Check:
+      return check_command(arguments);
     case Command::Run:
     case Command::Bench:
       break;

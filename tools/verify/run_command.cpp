@@ -6,6 +6,7 @@
 #include "kassay/reference/core/input_error.h"
 #include "kassay/verify/commands.h"
 #include "kassay/verify/reporter.h"
+#include "kassay/verify/run_files.h"
 
 namespace kassay::cli {
 namespace {
@@ -21,7 +22,7 @@ std::string rerun_command(const Arguments& arguments, const TargetInfo& target) 
   return command + judging_flags(arguments.judging);
 }
 
-WorkerTask make_task(const Arguments& arguments) {
+WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
   if (!arguments.kernel.empty() && !arguments.open_kernel) {
     throw InputError(
         "--kernel comes with the Python package: pip install it, and use the verify that it brings");
@@ -30,13 +31,13 @@ WorkerTask make_task(const Arguments& arguments) {
     return arguments.kernel.empty() ? open_target(arguments.device, arguments.plugin)
                                     : arguments.open_kernel(arguments);
   };
-  const auto jobs = [&arguments](const TargetInfo& target) {
-    return select_jobs(arguments.selection, arguments.judging.policy, target,
-                       rerun_command(arguments, target));
+  const auto jobs = [&arguments, &files](const TargetInfo& target) {
+    return files.jobs(target, rerun_command(arguments, target));
   };
-  const auto run = [&arguments](Target& target, const Job& job, const Watchdog& watchdog) {
+  const auto run = [&arguments, &files](Target& target, const Job& job, const Watchdog& watchdog) {
     RunOptions options{arguments.judging, watchdog};
     options.judging.sample_large = true;
+    files.inspect_with(options);
     return arguments.command == Command::Bench ? bench_job(target, job, options)
                                                : run_job(target, job, options);
   };
@@ -51,7 +52,7 @@ Report heading(const Arguments& arguments, const TargetInfo& target, const std::
                 .judging = arguments.judging,
                 .parameters = selection.parameters,
                 .preset = describe_preset(arguments.judging.policy, select_ops(ops))};
-  if (selection.cases.empty() && (selection.suite || !selection.bench)) {
+  if (selection.cases.empty() && arguments.cases_file.empty() && (selection.suite || !selection.bench)) {
     report.suite = suite_names()[static_cast<std::size_t>(selected_suite(selection, target.gpu))];
   }
   return report;
@@ -59,26 +60,29 @@ Report heading(const Arguments& arguments, const TargetInfo& target, const std::
 
 }  // namespace
 
-int run_command(const Arguments& arguments) {
-  check_selection(arguments.selection, arguments.judging.policy);
+int run_command(const Arguments& given) {
+  RunFiles files(given);
+  const Arguments& arguments = files.arguments();
   check_device_name(arguments.device);
   check_report_paths(arguments);
   catch_interrupts();
 
-  Worker worker(make_task(arguments));
+  Worker worker(make_task(arguments, files));
   std::vector<std::string> ops;
   for (const Job& job : worker.jobs()) ops.push_back(job.op->name);
   Reporter reporter(arguments, heading(arguments, worker.info(), ops), ops);
   try {
     for (std::size_t job = 0; job < ops.size(); ++job) {
       reporter.begin_case(worker.jobs()[job].id);
-      reporter.add(worker.run(job));
+      reporter.add(files.noted(worker.jobs()[job], worker.run(job)));
     }
   } catch (const Interrupted&) {
     reporter.finish();
     throw;
   }
-  return reporter.finish();
+  const int status = reporter.finish();
+  files.finish();
+  return status;
 }
 
 }  // namespace kassay::cli
