@@ -9,8 +9,10 @@
 namespace kassay {
 namespace {
 
-// The common case in one vector loop: finite expectations, all met. False if the run needs a closer look.
-bool count_quickly(const Expected& expected, std::span<const double> outputs, const Rounder round,
+// The common case in one vector loop: expectations within the type's range, all met. False if the run needs a
+// closer look.
+template <class Round>
+bool count_quickly(const Expected& expected, std::span<const double> outputs, const Round round, double max,
                    OutputFigures& counts) {
   const double *exact = expected.exact.data(), *low = expected.lo.data(), *high = expected.hi.data();
   const double* got = outputs.data();
@@ -18,8 +20,8 @@ bool count_quickly(const Expected& expected, std::span<const double> outputs, co
   Index plain = 0, misrounded = 0, single_legal = 0, zero_illegal = 0, nonzero = 0;
   for (Index i = 0; i < size; ++i) {
     const double lo = round(low[i]), hi = round(high[i]), value = round(exact[i]);
-    plain +=
-        Index{got[i] >= lo} & Index{got[i] <= hi} & Index{std::fabs(exact[i] + low[i] + high[i]) < kInfinity};
+    plain += Index{got[i] >= lo} & Index{got[i] <= hi} & Index{low[i] >= -max} & Index{high[i] <= max} &
+             Index{!std::isnan(value)};
     misrounded += Index{got[i] != value};
     single_legal += Index{lo == hi};
     zero_illegal += Index{lo > 0} | Index{hi < 0};
@@ -32,6 +34,15 @@ bool count_quickly(const Expected& expected, std::span<const double> outputs, co
             .zero_illegal = zero_illegal,
             .nonzero = nonzero};
   return true;
+}
+
+bool count_quickly(const Expected& expected, std::span<const double> got, DType dtype, Rounding mode,
+                   OutputFigures& counts) {
+  const Rounder round(dtype, mode);
+  const auto nearest = [round](double x) { return round.nearest_in_range(x); };
+  return (mode == Rounding::NearestEven &&
+          count_quickly(expected, got, nearest, format_of(dtype).max, counts)) ||
+         count_quickly(expected, got, round, format_of(DType::F64).max, counts);
 }
 
 // The position of a stored value among all values of its type.
@@ -103,7 +114,7 @@ bool Tally::judge_run(const Expected& expected, OutputFigures& counts,
   const std::span<const double> got = tensor_ != nullptr ? stored : expected.derived;
 
   const bool plain = !visit && !options_.tolerance && unwritten_.empty();
-  const bool right = (plain && count_quickly(expected, got, Rounder(type_.dtype, mode_), counts)) ||
+  const bool right = (plain && count_quickly(expected, got, type_.dtype, mode_, counts)) ||
                      count_carefully(expected, got, counts, visit);
   const bool noisy = !expected.sigma.empty() && options_.statistics && !options_.tolerance;
   const auto row = noisy ? measure_noise(expected, got, type_.dtype, mode_) : std::nullopt;

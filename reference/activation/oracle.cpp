@@ -7,7 +7,7 @@
 namespace kassay::activation {
 namespace {
 
-constexpr Index kBlock = 2048;
+constexpr Index kBlock = 1024;
 
 // a·b as IEEE arithmetic gives it, for operands that may be NaN or infinite.
 Interval special_product(Interval a, Interval b) {
@@ -76,7 +76,8 @@ class ActivationOracle {
     IntervalRow y(count);
     if (table_ != nullptr) {
       y.fill([table = table_, codes = reinterpret_cast<const std::uint16_t*>(bits.data())](Index i) {
-        return table[codes[i]];
+        const Interval& entry = table[codes[i]];
+        return Interval{entry.exact, entry.lo, entry.hi};
       });
       return y;
     }
@@ -97,10 +98,8 @@ class ActivationOracle {
     } else {
       y.fill([&](Index i) { return in_fp32(f[i] * flushed(exactly(up[i]))); });
     }
-    for (Index i = 0; i < y.size(); ++i) {
-      if (!std::isfinite(f[i].exact + f[i].lo + f[i].hi + up[i]))
-        y.set(i, special_product(f[i], flushed(exactly(up[i]))));
-    }
+    y.patch([&](Index i) { return !(std::fabs(f[i].exact + f[i].lo + f[i].hi + up[i]) < kInfinity); },
+            [&](Index i) { return special_product(f[i], flushed(exactly(up[i]))); });
     return y;
   }
 
@@ -112,12 +111,10 @@ class ActivationOracle {
     y.fill([&product, factor = factor_, qmax = qmax_](Index i) {
       return clamped(in_fp32(product[i] * factor, kMathError + kU), qmax);
     });
-    for (Index i = 0; i < y.size(); ++i) {
-      if (!(magnitude(product[i]) <= kF32Max && magnitude(product[i]) * std::fabs(factor_) <= kF32Max) ||
-          std::isnan(product[i].exact)) {
-        y.set(i, scale_special(product[i]));
-      }
-    }
+    const double limit = kF32Max / std::fmax(1, std::fabs(factor_));
+    y.patch([&product, limit](
+                Index i) { return !(at_least(std::fabs(product[i].exact), magnitude(product[i])) <= limit); },
+            [&](Index i) { return scale_special(product[i]); });
     return y;
   }
 

@@ -43,16 +43,16 @@ struct Oracle {
 // Storage for one Expected.
 class IntervalRow {
  public:
-  explicit IntervalRow(Index size) : size_(size), values_(3 * size) {}
+  explicit IntervalRow(Index size) : size_(size), pitch_(size + kSkew), values_(3 * pitch_) {}
 
   [[nodiscard]] Index size() const { return size_; }
   [[nodiscard]] Interval operator[](Index i) const {
-    return {values_[i], values_[size_ + i], values_[2 * size_ + i]};
+    return {values_[i], values_[pitch_ + i], values_[2 * pitch_ + i]};
   }
   void set(Index i, Interval x) {
     values_[i] = x.exact;
-    values_[size_ + i] = x.lo;
-    values_[2 * size_ + i] = x.hi;
+    values_[pitch_ + i] = x.lo;
+    values_[2 * pitch_ + i] = x.hi;
   }
 
   // Sets every element to interval_at(i), in a loop that vectorises if that has no branches or calls.
@@ -62,7 +62,7 @@ class IntervalRow {
   }
   template <class IntervalAt>
   void fill(Span part, IntervalAt interval_at) {
-    const Index size = size_;
+    const Index pitch = pitch_;
     double* const values = values_.data();
 #ifndef __clang__
 #pragma GCC ivdep
@@ -70,18 +70,31 @@ class IntervalRow {
     for (Index i = part.begin; i < part.end; ++i) {
       const Interval x = interval_at(i);
       values[i] = x.exact;
-      values[size + i] = x.lo;
-      values[2 * size + i] = x.hi;
+      values[pitch + i] = x.lo;
+      values[2 * pitch + i] = x.hi;
+    }
+  }
+
+  // Sets the elements where is_special(i) to interval_at(i). Quick where there are none.
+  template <class IsSpecial, class IntervalAt>
+  void patch(IsSpecial is_special, IntervalAt interval_at) {
+    Index count = 0;
+    for (Index i = 0; i < size_; ++i) count += is_special(i) ? 1 : 0;
+    for (Index i = 0; count > 0 && i < size_; ++i) {
+      if (is_special(i)) set(i, interval_at(i));
     }
   }
 
   [[nodiscard]] Expected as(std::string_view output, Index first) const {
     const std::span<const double> all = values_;
-    return {output, first, all.first(size_), all.subspan(size_, size_), all.last(size_)};
+    return {output, first, all.first(size_), all.subspan(pitch_, size_), all.subspan(2 * pitch_, size_)};
   }
 
  private:
-  Index size_;
+  // Keeps the three arrays of a power-of-two row out of one cache set.
+  static constexpr Index kSkew = 24;
+
+  Index size_, pitch_;
   std::vector<double> values_;
 };
 

@@ -34,6 +34,12 @@ class Rounder {
     return at_most(at_least(binade, min_binade_), max_binade_) * ulp_of_one_;
   }
 
+  // Half the work of operator(), for nearest-even rounding of an x that is no larger than the type's largest.
+  [[nodiscard]] double nearest_in_range(double x) const {
+    const double shifter = ulp(x) * (1.5 * shift_);
+    return (x + shifter) - shifter;
+  }
+
   double operator()(double x) const {
     const double magnitude = std::fabs(x);
     const double step = ulp(x);
