@@ -87,6 +87,11 @@ void judge_numbers(const Problem& problem, const Observed& observed, const Judge
   std::optional<std::pair<const Variant*, Trial>> best;
   for (const std::vector<Variant>& group : groups) {
     for (const Variant& variant : group) {
+      if (best && best->first->modifiers() == variant.modifiers() &&
+          find_named(problem.op->conventions, variant.convention)->widens_earlier) {
+        verdict.conventions.push_back(variant.name());
+        break;
+      }
       Trial trial = run_trial(problem, observed, variant, options, {.stop_at_first_wrong = true});
       if (!trial.ok()) continue;
       verdict.conventions.push_back(variant.name());

@@ -45,6 +45,7 @@ struct Behaviour {
   std::string name;
   std::string doc;                  // For a known bug: the sentence that the diagnosis prints.
   bool allowed_by_default = false;  // for an allowance
+  bool widens_earlier = false;      // A convention that explains whatever one listed before it does.
 };
 
 // What `--convention LIBRARY` means for one op. All of a library's rules that apply are added together.
