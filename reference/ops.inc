@@ -7,6 +7,7 @@ KASSAY_OPS(add_activation_ops)
 KASSAY_OPS(add_norm_ops)
 
 // mla
+KASSAY_OPS(add_mla_ops)
 
 // ssm
 

@@ -1,0 +1,278 @@
+#include "kassay/reference/mla/attention.h"
+
+#include <Eigen/Core>
+#include <algorithm>
+
+namespace kassay::mla {
+namespace {
+
+template <class Scalar>
+using Matrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Doubles = Matrix<double>;
+using Floats = Matrix<float>;
+template <class Scalar>
+using Part = Eigen::Ref<Matrix<Scalar>>;
+template <class Scalar>
+using ConstPart = Eigen::Ref<const Matrix<Scalar>>;
+
+constexpr Index kKeyTile = 128;
+constexpr Index kSegments = 8;
+
+// Every product goes through these two, so that Eigen's kernels are compiled once.
+template <class Scalar>
+void add_product(Part<Scalar> sum, const ConstPart<Scalar>& a, const ConstPart<Scalar>& b) {
+  sum.noalias() += a * b;
+}
+Doubles dot_products(const ConstPart<double>& a, const ConstPart<double>& b) { return a * b.transpose(); }
+
+// Σ|q·k| is at most the dot product of these, by Cauchy-Schwarz on each group, for an eighth of the work.
+Doubles group_norms(const ConstPart<double>& rows) {
+  constexpr Index kGroup = 8;
+  constexpr double kFlushed = 0x1p-100;  // makes room for a matrix unit that reads subnormals as zero
+  Doubles norms(rows.rows(), ceil_div(rows.cols(), kGroup));
+  const Index whole = rows.cols() / kGroup;
+  for (Index i = 0; i < rows.rows(); ++i) {
+    for (Index g = 0; g < whole; ++g) norms(i, g) = rows.row(i).segment<kGroup>(g * kGroup).squaredNorm();
+    if (whole < norms.cols()) norms(i, whole) = rows.row(i).tail(rows.cols() % kGroup).squaredNorm();
+  }
+  return norms.array().sqrt() + kFlushed;
+}
+
+// Where NaN and infinities first appear in a list of rows.
+struct NonFinite {
+  static constexpr Index kNowhere = std::numeric_limits<Index>::max();
+  Index nan = kNowhere, any = kNowhere;
+
+  // Notes the row if it is not finite, and then zeroes it so that it cannot reach other rows' results.
+  void remove(std::span<double> row, Index position) {
+    const Eigen::Map<Eigen::ArrayXd> values(row.data(), std::ssize(row));
+    if (std::isfinite(values.sum())) return;
+    any = std::min(any, position);
+    if (values.isNaN().any()) nan = std::min(nan, position);
+    std::ranges::fill(row, 0);
+  }
+};
+
+class Block {
+ public:
+  Block(const Attention& attention, Queries queries)
+      : a_(attention),
+        queries_(std::move(queries)),
+        rows_(std::ssize(queries_.visible)),
+        keys_(std::ranges::max(queries_.visible)),
+        tile_(std::min(kKeyTile, std::max<Index>(keys_, 1)), a_.width),
+        bad_queries_(rows_) {}
+
+  std::vector<AttendedRow> attend() {
+    score();
+    weigh();
+    sum_values();
+    const double overlap = value_overlap();
+    for (Index key = keys_; key < std::ssize(queries_.cache_rows); ++key) read_key(key, 0);
+    std::vector<AttendedRow> rows;
+    for (Index i = 0; i < rows_; ++i) rows.push_back(finish_row(i, overlap));
+    return rows;
+  }
+
+ private:
+  void read_key(Index key, Index slot) {
+    const std::span<double> row(&tile_(slot, 0), a_.width);
+    a_.kv->read(queries_.cache_rows[key] * a_.width, row);
+    bad_keys_.remove(row, key);
+  }
+
+  ConstPart<double> read_keys(Index first, Index count) {
+    for (Index j = 0; j < count; ++j) read_key(first + j, j);
+    return tile_.topRows(count);
+  }
+
+  [[nodiscard]] ConstPart<double> values_of(const ConstPart<double>& keys) const {
+    return keys.middleCols(a_.first_value, a_.values);
+  }
+
+  // s = scale · q·k
+  void score() {
+    for (Index i = 0; i < rows_; ++i)
+      bad_queries_[i].remove({&queries_.q[i * a_.width], std::size_t(a_.width)}, 0);
+    const Doubles q = Eigen::Map<Doubles>(queries_.q.data(), rows_, a_.width);
+    const Doubles q_norms = group_norms(q);
+    weights_.resize(rows_, keys_);
+    bounds_.resize(rows_, keys_);
+    variances_.setZero(rows_, keys_);
+    v_norms_.resize(keys_);
+    for (Index first = 0; first < keys_; first += kKeyTile) {
+      const Index count = std::min(kKeyTile, keys_ - first);
+      const ConstPart<double> k = read_keys(first, count);
+      weights_.middleCols(first, count) = a_.scale * dot_products(q, k);
+      // Through f32 and back, so that a product past its range gives an infinite bound.
+      bounds_.middleCols(first, count) =
+          dot_products(q_norms, group_norms(k)).cast<float>() * static_cast<float>(a_.scale);
+      if (a_.arithmetic.stepwise) {
+        variances_.middleCols(first, count) =
+            (a_.scale * a_.scale * dot_products(q.cwiseAbs2(), k.cwiseAbs2())).cast<float>();
+      }
+      for (Index j = 0; j < count; ++j) v_norms_[first + j] = values_of(k).row(j).squaredNorm();
+    }
+  }
+
+  // p = softmax(s), and 0 for masked keys
+  void weigh() {
+    SoftmaxModel model(a_.arithmetic, a_.width);
+    softmax_.resize(rows_);
+    for (Index i = 0; i < rows_; ++i) {
+      std::size_t seen = queries_.visible[i];
+      if (seen > 0) {
+        softmax_[i] = model.apply(
+            {{&weights_(i, 0), seen}, {&bounds_(i, 0), seen}, {&variances_(i, 0), seen}, v_norms_});
+      }
+      if (!softmax_[i].in_domain) seen = 0;
+      const Index masked = keys_ - static_cast<Index>(seen);
+      weights_.row(i).tail(masked).setZero();
+      bounds_.row(i).tail(masked).setZero();
+      variances_.row(i).tail(masked).setZero();
+    }
+  }
+
+  // y = Σ p·v, and beside it Σ bound·|v| and Σ variance·v²
+  void sum_values() {
+    for (Doubles* sum : {&y_, &radius_, &variance_, &peak_}) sum->setZero(rows_, a_.values);
+    const Index segments = a_.arithmetic.rounded_partials ? kSegments : 1;
+    std::vector<Doubles> prefixes{y_};
+    for (Index segment = 0; segment < segments; ++segment) {
+      const Index end = keys_ * (segment + 1) / segments;
+      for (Index first = keys_ * segment / segments; first < end; first += kKeyTile) {
+        add_tile(first, std::min(kKeyTile, end - first));
+      }
+      prefixes.push_back(y_);
+    }
+    if (!a_.arithmetic.rounded_partials) return;
+    // Σ partial² depends on where the kernel cuts: take the largest of 1, 2, 4 and 8 equal parts.
+    partial_squares_.setZero(rows_, a_.values);
+    for (Index step = 1; step <= kSegments; step *= 2) {
+      Doubles squares = Doubles::Zero(rows_, a_.values);
+      for (Index at = 0; at < kSegments; at += step)
+        squares += (prefixes[at + step] - prefixes[at]).cwiseAbs2();
+      partial_squares_ = partial_squares_.cwiseMax(squares);
+    }
+  }
+
+  void add_tile(Index first, Index count) {
+    const ConstPart<double> v = values_of(read_keys(first, count));
+    add_product<double>(y_, weights_.middleCols(first, count), v);
+    peak_ = peak_.cwiseMax(y_.cwiseAbs());
+
+    // Errors are summed in f32, on values scaled into its range and raised clear of its subnormals.
+    const double unit = std::sqrt(*std::max_element(&v_norms_[first], &v_norms_[first] + count));
+    if (unit == 0) return;
+    largest_value_ = std::max(largest_value_, unit);
+    Floats scaled = (v.array().abs() * (1 / unit)).max(0x1p-32).cast<float>();
+    Floats sum = Floats::Zero(rows_, a_.values);
+    add_product<float>(sum, bounds_.middleCols(first, count), scaled);
+    radius_ += sum.cast<double>() * (unit * (1 + roundings(2 * kKeyTile)));
+    scaled = scaled.cwiseAbs2();
+    sum.setZero();
+    add_product<float>(sum, variances_.middleCols(first, count), scaled);
+    variance_ += sum.cast<double>() * (unit * unit);
+  }
+
+  // The mean squared cosine between two keys' values, from a sample: 1/Dv for unrelated columns, and 1 for
+  // constant values, whose columns all get the same error.
+  double value_overlap() {
+    const Index count = std::min<Index>(keys_, 16);
+    if (count < 2) return 1;
+    for (Index j = 0; j < count; ++j) read_key(j * (keys_ - 1) / (count - 1), j);
+    Doubles v = values_of(tile_.topRows(count));
+    for (Index c = 0; c < v.cols(); ++c) v.col(c).normalize();
+    for (Index j = 0; j < count; ++j) v.row(j).normalize();
+    const Doubles cosines = dot_products(v, v);
+    return (cosines.squaredNorm() - cosines.trace()) / static_cast<double>(count * (count - 1));
+  }
+
+  [[nodiscard]] AttendedRow finish_row(Index i, double overlap) const {
+    AttendedRow row{IntervalRow(a_.values)};
+    const Index seen = queries_.visible[i];
+    const auto keys = static_cast<double>(seen);
+    if (seen > 0) {
+      if (bad_queries_[i].nan == 0 || bad_keys_.nan < seen) {
+        row.set_all(kMustBeNaN);
+        row.lse = anything(kNaN);
+        return row;
+      }
+      if (bad_queries_[i].any == 0 || bad_keys_.any < seen || !softmax_[i].in_domain ||
+          largest_value_ * keys > kF32Max) {
+        row.set_all(anything());
+        return row;
+      }
+      // fp32 may flush each product, and a rounded partial may be subnormal.
+      const double flushing =
+          2 * kF32MinNormal * keys + (a_.arithmetic.rounded_partials ? a_.arithmetic.underflow : 0);
+      row.out.fill([y = &y_(i, 0), radius = &radius_(i, 0), flushing](Index c) {
+        return around(y[c], radius[c] + flushing);
+      });
+      row.lse = softmax_[i].lse;
+      if (softmax_[i].noise_is_linear) predict_noise(i, flushing, overlap, row);
+    }
+    // A matrix unit multiplies masked keys by zero, which does not remove a NaN.
+    if (bad_keys_.any != NonFinite::kNowhere || bad_queries_[i].any == 0) {
+      for (Index c = 0; c < a_.values; ++c) row.out.set(c, or_nan(row.out[c]));
+      row.lse = or_nan(row.lse);
+    }
+    return row;
+  }
+
+  void predict_noise(Index i, double flushing, double overlap, AttendedRow& row) const {
+    const Arithmetic& arithmetic = a_.arithmetic;
+    const double rounding = kRoundingVariance * arithmetic.roundoff * arithmetic.roundoff;
+    // Each addition may lose up to u of the running sum, always in the same direction.
+    const double drift = kU * static_cast<double>(queries_.visible[i]) + kMathError;
+    // Truncated weights all shrink, by a third of their largest error on average.
+    const double shrinking = arithmetic.truncates ? arithmetic.roundoff * arithmetic.roundoff / 4 : 0;
+    double common_share = 0;
+    row.sigma.resize(a_.values);
+    for (Index c = 0; c < a_.values; ++c) {
+      const double y = y_(i, c);
+      const double common =
+          (softmax_[i].common_variance + shrinking) * y * y + drift * drift * peak_(i, c) * peak_(i, c);
+      double variance = variance_(i, c) + common + flushing * flushing;
+      // Many small partials are as noisy as the weights themselves.
+      if (arithmetic.rounded_partials)
+        variance += std::max(rounding * partial_squares_(i, c), variance_(i, c));
+      row.sigma[c] = std::sqrt(variance);
+      common_share += common / variance / static_cast<double>(a_.values);
+    }
+    // An upper estimate of the correlation matrix's norm. The overlap is doubled as it comes from a sample.
+    const double norm =
+        common_share + (1 - common_share) * std::sqrt(1 / softmax_[i].independent_keys + 2 * overlap);
+    row.freedom = std::max(1 / (norm * norm), 1.0);
+  }
+
+  const Attention& a_;
+  Queries queries_;
+  Index rows_, keys_;
+  Doubles tile_;
+  std::vector<NonFinite> bad_queries_;
+  NonFinite bad_keys_;
+
+  Doubles weights_;  // [rows, keys], as are the next two
+  Floats bounds_, variances_;
+  std::vector<double> v_norms_;
+  std::vector<Softmax> softmax_;
+
+  Doubles y_, radius_, variance_;  // [rows, values], as are the next two
+  Doubles peak_, partial_squares_;
+  double largest_value_ = 0;
+};
+
+}  // namespace
+
+void AttendedRow::set_all(Interval answer) {
+  out.fill([answer](Index) { return answer; });
+  lse = answer;
+  sigma.clear();
+}
+
+std::vector<AttendedRow> attend(const Attention& attention, Queries queries) {
+  return Block(attention, std::move(queries)).attend();
+}
+
+}  // namespace kassay::mla

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kassay/reference/core/case_builder.h"
+
+namespace kassay::mla {
+
+void list_decode_cases(CaseList& list);
+void list_prefill_cases(CaseList& list);
+void list_split_cases(CaseList& list);
+void list_merge_cases(CaseList& list);
+
+}  // namespace kassay::mla

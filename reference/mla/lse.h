@@ -1,0 +1,25 @@
+// How a log-sum-exp is stored: in which base, and with which mark where there are no keys.
+#pragma once
+
+#include <numbers>
+#include <string>
+
+#include "kassay/reference/core/interval.h"
+
+namespace kassay::mla {
+
+// What a natural logarithm is multiplied by, for the base "e" or "2".
+inline double base_factor(const std::string& base) { return base == "2" ? std::numbers::log2e : 1; }
+
+// For the marks "-inf", "inf" and "unwritten".
+inline Interval empty_mark(const std::string& mark) {
+  return mark == "unwritten" ? anything(-kInfinity) : exactly(mark == "inf" ? kInfinity : -kInfinity);
+}
+
+// An LSE of -Inf becomes `mark`.
+inline Interval stored_lse(Interval lse, double factor, Interval mark) {
+  if (lse.hi != -kInfinity) return {lse.exact * factor, lse.lo * factor, lse.hi * factor};
+  return std::isnan(lse.exact) ? or_nan(mark) : mark;
+}
+
+}  // namespace kassay::mla
