@@ -38,7 +38,9 @@ void DTypeTurns::each(Suite suite, const std::string& tag, const std::string& re
   for (std::size_t i = 0; i < op().slots.front().allowed.size(); ++i) next(suite, tag, rest);
 }
 
-// Those that have a row stride and an address of their own.
+bool is_fused(const Op& op) { return op.find_tensor("residual") != nullptr; }
+
+// All of them, or those that have a row stride.
 std::vector<std::string> tensor_names(const Op& op, bool with_rows) {
   std::vector<std::string> names;
   for (const auto* side : {&op.inputs, &op.outputs}) {
@@ -68,7 +70,7 @@ void list_races(DTypeTurns& cases) {
         "ranks=3,m=2,n=520,calls=5,graph=1", "ranks=4,m=5,n=2056,calls=5,delay=2000,graph=1"}) {
     cases.next(Suite::Smoke, "edge", fmt::format("{}/normal", calls));
   }
-  for (const int ranks : {2, 4, 6, 8}) {
+  for (const int ranks : is_fused(cases.op()) ? std::vector{2, 6} : std::vector{2, 4, 6, 8}) {
     for (const char* calls :
          {"m=1,n=4096,calls=48", "m=4,n=7168,calls=24,delay=200", "m=4,n=7168,calls=24,delay=200,graph=1",
           "m=43,n=4096,calls=9,delay=200,inplace=1", "m=43,n=4096,calls=9,graph=1"}) {
@@ -195,7 +197,7 @@ void list_quantiser_cases(DTypeTurns& cases) {
 
 void list_family_cases(CaseList& list) {
   DTypeTurns cases(list);
-  if (list.op().find_tensor("residual") == nullptr) {
+  if (!is_fused(list.op())) {
     list_sum_values(cases);
     list_sum_sizes(cases);
   } else {

@@ -48,20 +48,22 @@ class FusedOracle {
     const auto without_residual = [&] { return add(terms_with(std::vector<double>(count))); };
 
     const FusedSum terms = terms_with(std::move(residual));
+    const auto stored =
+        ring_ && kernel_sums_ != nullptr ? kernel_sums_->values(first, count) : std::vector<double>();
     IntervalRow s = add(terms);
     if (variant_.is("residual-out-is-sum")) {
       sink(without_residual().as("residual_out", first));
     } else if (ring_ && variant_.halves != Rounding::Truncate) {
-      sink(terms.ring_noise().added_to(s.as("residual_out", first)));
+      terms.expect_ring(s, first, stored, sink);
     } else {
       sink(s.as("residual_out", first));
     }
     if (variant_.is("norm-of-sum")) {
       s = without_residual();
-    } else if (ring_ && kernel_sums_ != nullptr) {
+    } else if (!stored.empty()) {
       // A ring's s is so uncertain that it would excuse faults in the norm. residual_out, judged above, tells
       // more.
-      terms.narrow(s, kernel_sums_->values(first, count), variant_.halves, sum_point_.certain());
+      terms.narrow(s, stored, variant_.halves, sum_point_.certain());
     }
 
     IntervalRow y(count);

@@ -38,6 +38,14 @@ IntervalRow FusedSum::by_ring(Rounding mode) const {
   return round_and_add(sum_in_any_order(of_ranks_, t_, mode), mode);
 }
 
+void FusedSum::expect_ring(const IntervalRow& s, Index first, const std::vector<double>& stored,
+                           const Sink& sink) const {
+  const Totals all = totals();
+  if (!stored.empty() && looks_truncated(terms_, all, t_, stored))
+    return sink(in_fp32().as("residual_out", first));
+  sink(RingNoise(terms_, all, t_).added_to(s.as("residual_out", first)));
+}
+
 IntervalRow FusedSum::round_and_add(IntervalRow over_ranks, Rounding mode) const {
   IntervalRow& s = over_ranks;
   s.fill([&s, residual = terms_.back().data(), round = Rounder(t_, mode)](Index i) {

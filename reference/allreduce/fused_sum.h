@@ -16,7 +16,9 @@ class FusedSum {
   // The sum over ranks is rounded to T first: once, or at every hop.
   [[nodiscard]] IntervalRow with_ranks_rounded(Rounding mode) const;
   [[nodiscard]] IntervalRow by_ring(Rounding mode) const;
-  [[nodiscard]] RingNoise ring_noise() const { return {terms_, totals(), t_}; }
+  // Yields a ring's `s` as residual_out, with its noise. `stored` is the kernel's, or empty.
+  void expect_ring(const IntervalRow& s, Index first, const std::vector<double>& stored,
+                   const Sink& sink) const;
 
   // Narrows a ring's s to what agrees with the `stored` R(s); to that itself, if the norm reads it.
   void narrow(IntervalRow& s, const std::vector<double>& stored, Rounding mode, bool reads_stored) const;

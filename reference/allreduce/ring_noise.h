@@ -18,4 +18,8 @@ class RingNoise {
   double covered_ = 0;
 };
 
+// Whether the `stored` sums never err away from zero, in a run so long that a ring would have.
+bool looks_truncated(const Addends& addends, const Totals& totals, DType dtype,
+                     const std::vector<double>& stored);
+
 }  // namespace kassay::allreduce

@@ -107,20 +107,28 @@ TEST_CASE("aiter's roundings pass under their presets") {
 
 TEST_CASE("truncation does not pass for a ring") {
   for (const int ranks : {2, 3, 4, 8}) {
-    const Problem problem =
-        problem_of(fmt::format("all_reduce/bf16/ranks={},m={},n=8192/normal", ranks, 2 * ranks));
-    const Verdict at_the_store = judge_sum(problem, [](const Terms& terms, Index) {
-      return round_to(DType::BF16, add_from(0, terms, DType::F32), Rounding::Truncate);
-    });
-    const Verdict at_each_hop = judge_sum(problem, [](const Terms& terms, Index) {
-      return add_from(1, terms, DType::BF16, Rounding::Truncate);
-    });
+    const Verdict at_the_store =
+        judge_sum(problem_of(fmt::format("all_reduce/bf16/ranks={},m=1,n=1024/normal", ranks)),
+                  [](const Terms& terms, Index) {
+                    return round_to(DType::BF16, add_from(0, terms, DType::F32), Rounding::Truncate);
+                  });
+    const Verdict at_each_hop = judge_sum(
+        problem_of(fmt::format("all_reduce/bf16/ranks={},m=2,n=4096/normal", ranks)),
+        [](const Terms& terms, Index) { return add_from(1, terms, DType::BF16, Rounding::Truncate); });
     for (const Verdict& verdict : {at_the_store, at_each_hop}) {
       INFO(ranks, " ranks: ", verdict.diagnosis);
       CHECK_FALSE(verdict.ok());
       CHECK(verdict.diagnosis.find("--allow truncate") != std::string::npos);
     }
   }
+}
+
+TEST_CASE("a bias inside a ring's interval fails the bias test") {
+  const Verdict verdict =
+      judge_sum(problem_of("all_reduce/bf16/ranks=8,m=4,n=4096/one-sign"),
+                [](const Terms& terms, Index) { return add_from(0, terms, DType::F32) * 1.004; }, {"ring"});
+  REQUIRE(verdict.findings.size() == 1);
+  CHECK(verdict.findings.front().test == "bias");
 }
 
 TEST_CASE("a ring passes where its errors line up") {
@@ -133,6 +141,8 @@ TEST_CASE("a ring passes where its errors line up") {
       {"constants", [](Index rank, Index) { return 0.1 * (rank + 1.0); }},
       {"ramps", [](Index rank, Index i) { return 0.37 * (rank + i + 0.0); }},
       {"one varies", [&](Index rank, Index i) { return rank == 0 ? large(i) : 0.026; }},
+      {"every other is zero",
+       [&](Index rank, Index i) { return (i % 2) * (rank == 0 ? 4 * large(i) : 0.416); }},
       {"absorbed", [&](Index rank, Index i) { return large(rank * kSize + i) * (rank == 0 ? 1 : 0.002); }},
       {"a few steps",
        [&](Index rank, Index i) { return large(rank * kSize + i) * (rank == 0 ? 1 : 0.0075); }},
