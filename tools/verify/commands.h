@@ -13,4 +13,7 @@ int list_command(const Arguments& arguments);
 int golden_command(const Arguments& arguments);
 int check_command(const Arguments& arguments);
 
+// A run's report before its first case. `ops` is the op of each case to come.
+Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops);
+
 }  // namespace kassay::cli

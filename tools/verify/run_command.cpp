@@ -44,6 +44,8 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
   return {open, jobs, run, arguments.timeout, arguments.in_process};
 }
 
+}  // namespace
+
 Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops) {
   const Selection& selection = arguments.selection;
   Report report{.seed = selection.seed,
@@ -57,8 +59,6 @@ Report heading(const Arguments& arguments, const TargetInfo& target, const std::
   }
   return report;
 }
-
-}  // namespace
 
 int run_command(const Arguments& given) {
   RunFiles files(given);
