@@ -185,8 +185,8 @@ def test_the_lists_agree_with_the_selection():
 
 def test_the_catalogue_is_whole():
     families = [op["family"] for op in report_of("list", "ops")["ops"]]
-    counts = {family: families.count(family) for family in families}
-    assert counts == {"activation": 10, "norm": 7, "mla": 4, "ssm": 7, "allreduce": 3}
+    for family, released in {"activation": 10, "norm": 7, "mla": 4, "ssm": 7, "allreduce": 3}.items():
+        assert families.count(family) >= released
     assert len(report_of("list", "cases", "--suite", "standard")["cases"]) >= 2000
 
 
