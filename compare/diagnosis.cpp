@@ -68,7 +68,7 @@ Lines explain(const Failure& failure) {
   }
   add(lines, name_right_outputs(failure));
   lines.insert(lines.end(), causes.hints.begin(), causes.hints.end());
-  if (causes.hints.empty()) lines.emplace_back("No known convention, allowance, parameter or bug fits.");
+  if (causes.hints.empty()) lines.emplace_back(kNothingFits);
   return lines;
 }
 

@@ -7,6 +7,9 @@
 
 namespace kassay {
 
+// The last line of a diagnosis that has no cause to offer.
+inline constexpr const char* kNothingFits = "No known convention, allowance, parameter or bug fits.";
+
 struct DiagnosedTrial {
   Trial trial;
   // A sentence a line. Those that name a cause begin with "Matches".

@@ -22,6 +22,11 @@ struct Timing {
   [[nodiscard]] double share_of_copy() const;
 };
 
+// A smaller case that fails in the same way.
+struct SmallestCase {
+  std::string id, repro;
+};
+
 struct CaseResult {
   std::string id;
   std::string op;
@@ -31,6 +36,7 @@ struct CaseResult {
   std::string skip_reason;
   Verdict verdict;
   std::optional<Timing> timing;
+  std::optional<SmallestCase> smallest;
 
   // Passes only if something was judged.
   void conclude(Verdict reached);

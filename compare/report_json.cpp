@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "kassay/compare/failure_groups.h"
 #include "kassay/reference/core/input_error.h"
 
 namespace kassay {
@@ -48,6 +49,16 @@ void fields(Archive& a, Timing& v) {
 }
 
 template <class Archive>
+void fields(Archive& a, SmallestCase& v) {
+  a("id", v.id)("repro", v.repro);
+}
+
+template <class Archive>
+void fields(Archive& a, FailureGroup& v) {
+  a("op", v.op)("cause", v.cause)("when", v.when)("cases", v.cases);
+}
+
+template <class Archive>
 void fields(Archive& a, CaseResult& v) {
   a("id", v.id)("op", v.op)("status", v.status);
   std::string reason = v.reason();
@@ -55,6 +66,8 @@ void fields(Archive& a, CaseResult& v) {
   if (v.status == Status::Skip) v.skip_reason = reason;
   a("tags", v.tags)("conventions", v.verdict.conventions)("judged_share", v.verdict.judged_share);
   a("findings", v.verdict.findings)("outputs", v.verdict.outputs).maybe("timing", v.timing);
+  a.maybe("smallest", v.smallest);
+  if constexpr (Archive::kWrites) a.derived("weak", v.verdict.weak());
 }
 
 template <class Archive>
@@ -88,7 +101,7 @@ void fields(Archive& a, Report& v) {
                                                                                                   v.suite);
   a("judging", v.judging)("parameters", v.parameters)("preset", v.preset)("complete", v.complete);
   if constexpr (Archive::kWrites) {
-    a.derived("summary", v.summary());
+    a.derived("summary", v.summary()).derived("failure_groups", group_failures(v));
     for (const std::string& op : v.ops()) a.object["conventions"][op] = v.conventions(op);
   }
   a("cases", v.cases);

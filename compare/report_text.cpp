@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "kassay/compare/failure_groups.h"
 #include "kassay/reference/core/text.h"
 
 namespace kassay {
@@ -19,27 +20,32 @@ std::string counted(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+// An example of each group, or every failure where the limit allows for all cases.
 std::string format_failures(const Report& report, Index failures_per_op) {
+  const bool all = failures_per_op >= std::ssize(report.cases);
+  std::map<std::string, Index> groups, unshown;
   std::string text;
-  for (const std::string& op : report.ops()) {
-    Index count = 0;
-    for (const CaseResult& result : report.cases) {
-      if (result.op == op && result.status == Status::Fail && count++ < failures_per_op)
-        text += "\n" + format_failure(result);
+  for (const FailureGroup& group : group_failures(report)) {
+    if (++groups[group.op] > failures_per_op) {
+      unshown[group.op] += std::ssize(group.cases);
+      continue;
     }
-    if (count > failures_per_op) {
-      text += fmt::format("\n... and {} more of {}: --verbose and --json show all.\n",
-                          count - failures_per_op, printable(op));
-    }
+    text += "\n" + format_failure(report.cases[group.cases.front()]) + indented(describe_group(group));
+    for (std::size_t i = 1; all && i < group.cases.size(); ++i)
+      text += "\n" + format_failure(report.cases[group.cases[i]]);
   }
+  for (const auto& [op, count] : unshown)
+    text += fmt::format("\n... and {} more of {}: --verbose and --json show all.\n", count, printable(op));
   return text;
 }
 
 std::string format_caveats(const Report& report) {
   std::map<std::string, Index> skips;
+  std::vector<std::string> weak;
   Index sampled = 0, outside_domain = 0;
   for (const CaseResult& result : report.cases) {
     if (result.status == Status::Skip) ++skips[result.skip_reason];
+    if (result.status == Status::Pass && result.verdict.weak()) weak.push_back(result.id);
     sampled += Index{result.verdict.judged_share < 1};
     for (const OutputFigures& output : result.verdict.outputs) outside_domain += output.outside_domain;
   }
@@ -49,6 +55,10 @@ std::string format_caveats(const Report& report) {
   if (sampled > 0) text += fmt::format("Judged on chosen rows: {}.\n", counted(sampled, "large case"));
   if (outside_domain > 0)
     text += fmt::format("Not judged, as any value is legal there: {}.\n", counted(outside_domain, "element"));
+  if (!weak.empty()) {
+    text += fmt::format("Weak, as an output of all zeros would lie in its intervals too: {}, such as {}.\n",
+                        counted(std::ssize(weak), "case"), printable(weak.front()));
+  }
   if (!report.complete) text += "The run is incomplete.\n";
   return text;
 }
@@ -135,7 +145,8 @@ std::string format_verdict(const Verdict& verdict) {
 
 std::string format_failure(const CaseResult& result) {
   return "FAIL " + printable(result.id) + "\n" + format_verdict(result.verdict) +
-         indented(result.repro.empty() ? "" : "rerun: " + result.repro);
+         indented(result.repro.empty() ? "" : "rerun: " + result.repro) +
+         indented(result.smallest ? "smallest: " + result.smallest->repro : "");
 }
 
 std::string format_summary(const Report& report, Index failures_per_op) {

@@ -10,6 +10,8 @@ Index Verdict::judged() const {
   return count;
 }
 
+bool Verdict::weak() const { return std::ranges::any_of(outputs, &OutputFigures::weak); }
+
 std::string Verdict::reason() const {
   std::vector<std::string> lines;
   lines.reserve(findings.size());

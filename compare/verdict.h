@@ -61,6 +61,8 @@ struct Verdict {
 
   [[nodiscard]] bool ok() const { return findings.empty(); }
   [[nodiscard]] Index judged() const;
+  // Some output could have been all zeros, wrongly, and passed the interval test.
+  [[nodiscard]] bool weak() const;
   // The findings, a line each.
   [[nodiscard]] std::string reason() const;
 };

@@ -29,6 +29,7 @@ class AffineFit {
   [[nodiscard]] std::vector<Feasible> fit(Change change, Scope scope, bool only_off) const {
     std::map<Index, Feasible> groups;
     auto group = groups.end();
+    Index near = 0;
     for (const Sample& sample : output_.samples) {
       const bool off = is_off(sample);
       if (only_off && !off) continue;
@@ -39,6 +40,8 @@ class AffineFit {
       if (group == groups.end() || group->first != key) group = groups.try_emplace(key).first;
       Feasible& feasible = group->second;
       feasible.off += Index{off};
+      // The allowance for a rounding must not be what makes the constant fit.
+      near += Index{only_off && std::fabs(sample.got - sample.exact) < 4 * round_.ulp(sample.got)};
       narrow(feasible, sample, change, only_off ? 1.5 : 0.5);
       if (feasible.off > 0 && !(feasible.lo <= feasible.hi)) return {};
     }
@@ -56,7 +59,7 @@ class AffineFit {
     }
     // A few elements fit some constant by chance.
     const auto fewest = kFewestInGroup * std::ssize(constants) + (is_precise() ? 0 : 8);
-    return off >= fewest ? constants : std::vector<Feasible>();
+    return off >= fewest && 4 * near <= off ? constants : std::vector<Feasible>();
   }
 
  private:

@@ -12,6 +12,8 @@
 namespace kassay::diagnosis {
 namespace {
 
+constexpr Index kFewestMisread = 8;
+
 // A doc string as part of a sentence.
 std::string as_clause(std::string doc) {
   if (doc.ends_with('.')) doc.pop_back();
@@ -109,10 +111,11 @@ class Search {
       std::vector<Variant> variants = variants_;
       for (Variant& variant : variants) variant.switches.push_back(bug.name);
       const Fit fit = test(variants).fit;
-      if (fit == Fit::Sharp) causes_.named.push_back(bug.doc);
+      if (fit == Fit::Sharp)
+        causes_.named.push_back(bug.doc.starts_with("Matches") ? bug.doc : "Matches a known bug: " + bug.doc);
       if (fit == Fit::Loose && !passes_as_it_is_) {
         causes_.hints.push_back(
-            fmt::format("Within the error of this known bug, as any small error would be: {} ({}).", bug.name,
+            fmt::format("Within the error of the known bug {} ({}), which only widens the bound.", bug.name,
                         as_clause(bug.doc)));
       }
     }
@@ -134,7 +137,7 @@ class Search {
     } else if (fit != Fit::None && !passes_as_it_is_) {
       causes_.hints.push_back(fmt::format("Passes with --allow {} ({}), {}.", allowance.name, clause,
                                           fit == Fit::Loose
-                                              ? "as any small error would"
+                                              ? "which only widens the bound"
                                               : "but the errors are too few to show that as the cause"));
     }
   }
@@ -162,13 +165,16 @@ class Search {
     }
     Observed observed = failure_.observed;
     observed.outputs.at(output.name) = observed.outputs.at(output.name).viewed_as(problem.type(output.name));
-    if (probe(failure_, problem, observed, variants_).fit == Fit::Sharp) return true;
+    // Read in the other format the output is right, so there are no wrong values for it to predict.
+    const auto passes = [&] { return probe(failure_, problem, observed, variants_).fit != Fit::None; };
+    if (output.wrong.count() < kFewestMisread || is_degenerate()) return false;
+    if (passes()) return true;
     // A limit that was the format's largest value may have gone with the format.
     for (const Knob& knob : op_.parameters) {
       if (knob.kind != Knob::Kind::Real || !problem.parameters.has(knob.name)) continue;
       if (problem.parameters.real(knob.name) != format_of(output.type.dtype).max) continue;
       problem.parameters.set(knob.name, format_of(other).max);
-      return probe(failure_, problem, observed, variants_).fit == Fit::Sharp;
+      return passes();
     }
     return false;
   }

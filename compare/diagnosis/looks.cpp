@@ -69,7 +69,9 @@ std::vector<Counterpart> counterparts(const Problem& problem, const OutputSurvey
 
 // What follows "The wrong elements of y", if they all hold the same kind of value.
 std::string describe_uniform(const Wrong& wrong) {
-  if (all(wrong, [](const Sample& s) { return std::isnan(s.lo); })) return "are numbers where NaN belongs";
+  if (all(wrong, [](const Sample& s) { return std::isnan(s.exact); }) &&
+      !all(wrong, [](const Sample& s) { return !std::isnan(s.lo); }))
+    return "are numbers where NaN belongs";
   if (all(wrong, [](const Sample& s) { return std::isnan(s.got); })) return "are NaN";
   if (all(wrong, [](const Sample& s) { return std::isinf(s.got); })) return "are infinite";
   if (all(wrong, [](const Sample& s) { return !std::isfinite(s.got); })) return "are NaN or infinite";

@@ -33,7 +33,7 @@ bool fits(const Line& line, Inside inside) {
   const double share = size / static_cast<double>(line.judged.size());
   if (share == 1) return false;
   // Many marks that all keep to one part say as much as a part that is filled.
-  return (marked >= kFilled * size && std::pow(share, line.elements) < kChance) ||
+  return (marked >= kFilled * size && std::pow(share, line.elements) < (share > 0.9 ? 1e-6 : kChance)) ||
          (share <= 0.75 && std::pow(share, marked) < 1e-9);
 }
 

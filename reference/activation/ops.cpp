@@ -62,6 +62,8 @@ Op gated(const Named& f) {
   op.outputs.front().alias.clear();
   op.conventions.push_back({"round-then-gate", "f is rounded to T before the product."});
   op.known_bugs.push_back({"halves-swapped", "Matches if the two halves of x are swapped."});
+  op.known_bugs.push_back(
+      {"half-aligned-down", "Matches if the second half of x is read from the 16-byte boundary before it."});
   op.presets = {{"aiter-2025", {"round-then-gate"}},
                 {"aiter-2026", {"round-once"}},
                 {"aiter-2026", {}, {kTruncate}, {}, DType::BF16},
@@ -99,6 +101,11 @@ Op scaled_silu_and_mul() {
   op.conventions.push_back({"round-product", "The product is rounded to T before it is scaled."});
   op.known_bugs.push_back(
       {"scale-multiplied", "Matches if the product is multiplied by the scale, not divided."});
+  op.known_bugs.push_back(
+      {"rounds-after-scaling", "Matches if the scaled product is rounded to T, then to Q."});
+  op.known_bugs.push_back({"no-saturation", "Matches if the cast overflows instead of saturating."});
+  op.known_bugs.push_back(
+      {"negative-zero", "Matches if -0 is stored as 0x80, which is NaN in the fnuz formats."});
   op.presets = {{"aiter-2025", {"round-then-gate"}},
                 {"aiter-2026", {"round-once"}},
                 {"vllm", {"round-then-gate"}},

@@ -32,6 +32,7 @@ class ActivationOracle {
         size_(problem.dim("m") * n_),
         gated_(x_.size() != size_),
         swapped_(variant.is("halves-swapped")),
+        second_half_(variant.is("half-aligned-down") ? n_ - n_ % (16 / bytes_of(x_.dtype())) : n_),
         arithmetic_(function, x_.dtype(), variant),
         table_(bytes_of(x_.dtype()) == 2 ? tabulate(arithmetic_).data() : nullptr),
         round_(variant.rounder(x_.dtype())),
@@ -42,6 +43,10 @@ class ActivationOracle {
     const double scale = problem.input("scale").at(0);
     factor_ = variant.is("scale-multiplied") ? scale : 1 / scale;
     qmax_ = problem.parameters.real("qmax");
+    q_ = problem.dtype("Q");
+    rounds_scaled_ = variant.is("rounds-after-scaling");
+    overflows_ = variant.is("no-saturation");
+    signs_zero_ = variant.is("negative-zero") && !format_of(q_).has_negative_zero;
   }
 
   [[nodiscard]] Index blocks() const { return ceil_div(size_, kBlock); }
@@ -66,7 +71,7 @@ class ActivationOracle {
     std::vector<std::byte> bits(count * width);
     for (Index at = first; at < first + count;) {
       const Index run = gated_ ? std::min(first + count - at, n_ - at % n_) : count;
-      x_.read_bits(gated_ ? at + (at / n_ + half) * n_ : at, run, &bits[(at - first) * width]);
+      x_.read_bits(gated_ ? at + at / n_ * n_ + half * second_half_ : at, run, &bits[(at - first) * width]);
       at += run;
     }
     return bits;
@@ -111,11 +116,27 @@ class ActivationOracle {
     y.fill([&product, factor = factor_, qmax = qmax_](Index i) {
       return clamped(in_fp32(product[i] * factor, kMathError + kU), qmax);
     });
+    for (Index i = 0; (rounds_scaled_ || overflows_ || signs_zero_) && i < y.size(); ++i)
+      y.set(i, miscast(y[i], in_fp32(product[i] * factor_, kMathError + kU)));
     const double limit = kF32Max / std::fmax(1, std::fabs(factor_));
     y.patch([&product, limit](
                 Index i) { return !(at_least(std::fabs(product[i].exact), magnitude(product[i])) <= limit); },
             [&](Index i) { return scale_special(product[i]); });
     return y;
+  }
+
+  // The known bugs of the cast to fp8.
+  [[nodiscard]] Interval miscast(Interval y, Interval unclamped) const {
+    const Rounder to_code(q_);
+    if (rounds_scaled_) return rounded(y, round_);
+    if (signs_zero_) {
+      if (!std::signbit(y.exact) || to_code(y.hi) != 0) return y;
+      return to_code(y.lo) == 0 ? kMustBeNaN : or_nan(y);
+    }
+    const double limit = format_of(q_).max + to_code.ulp(format_of(q_).max) / 2;
+    if (magnitude(unclamped) < limit) return unclamped;
+    if (unclamped.lo <= limit && unclamped.hi >= -limit) return anything(y.exact);
+    return format_of(q_).has_infinity ? exactly(y.exact * kInfinity) : kMustBeNaN;
   }
 
   // An infinity, given or from overflow, may saturate, turn into NaN, or stay where the format has one.
@@ -131,11 +152,14 @@ class ActivationOracle {
   const Tensor& x_;
   Index n_, size_;
   bool gated_, swapped_;
+  Index second_half_;
   Arithmetic arithmetic_;
   const Interval* table_;
   Rounder round_;
   bool round_gate_, scaled_, round_product_;
   double factor_ = 1, qmax_ = 0;
+  DType q_ = DType::E4M3FN;
+  bool rounds_scaled_ = false, overflows_ = false, signs_zero_ = false;
 };
 
 }  // namespace

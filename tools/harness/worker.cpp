@@ -20,6 +20,7 @@ namespace {
 enum Kind : char {
   kHello = 'h',
   kJob = 'j',
+  kCase = 'c',
   kRunning = '+',
   kIdle = '-',
   kResult = 'r',
@@ -56,7 +57,9 @@ TargetInfo decode_info(const std::string& text) {
     const std::vector<Job> jobs = task.jobs(target.info());
     const Watchdog watchdog = [&](bool running) { channel.send(running ? kRunning : kIdle); };
     while (const auto request = channel.receive()) {
-      const std::string result = to_json(task.run(target, jobs.at(std::stoull(request->body)), watchdog));
+      const Job job = request->kind == kJob ? jobs.at(std::stoull(request->body))
+                                            : task.job_of(parse_case(request->body), target.info());
+      const std::string result = to_json(task.run(target, job, watchdog));
       std::fflush(nullptr);
       channel.send(kResult, result);
     }
@@ -128,9 +131,9 @@ std::string Worker::stop() {
   return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
 }
 
-std::optional<Channel::Message> Worker::await(Finding& failure) {
+std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) {
   using Clock = std::chrono::steady_clock;
-  const std::chrono::duration<double> limit(task_.timeout.value_or(info_.gpu ? 60 : 600));
+  const std::chrono::duration<double> limit(std::min(seconds, task_.timeout.value_or(info_.gpu ? 60 : 600)));
   bool running = false;
   Clock::time_point since;
   while (true) {
@@ -165,11 +168,21 @@ std::optional<Channel::Message> Worker::await(Finding& failure) {
 CaseResult Worker::run(std::size_t job) {
   throw_if_interrupted();
   if (local_) return task_.run(*local_, jobs_.at(job), {});
+  return request(kJob, std::to_string(job), jobs_.at(job), kInfinity);
+}
+
+CaseResult Worker::run(const Case& c, double seconds) {
+  throw_if_interrupted();
+  const Job job = task_.job_of(c, info_);
+  return local_ ? task_.run(*local_, job, {}) : request(kCase, c.id(), job, seconds);
+}
+
+CaseResult Worker::request(char kind, const std::string& body, const Job& job, double seconds) {
   if (child_ == 0) start();
-  channel_->send(kJob, std::to_string(job));
+  channel_->send(kind, body);
   Finding failure;
-  const auto answer = await(failure);
-  CaseResult result = answer ? case_result_from_json(answer->body) : jobs_.at(job).blank_result();
+  const auto answer = await(failure, seconds);
+  CaseResult result = answer ? case_result_from_json(answer->body) : job.blank_result();
   if (!answer) result.conclude({{failure}});
   // A GPU's error may stick to the process, and a kernel's own failure may hide one.
   if (lost_device(result) || (info_.gpu && result.status == Status::Fail && result.verdict.outputs.empty()))

@@ -24,6 +24,8 @@ struct WorkerTask {
   // Seconds that kernels may run at a stretch. By default 60 on a GPU and 600 elsewhere.
   std::optional<double> timeout;
   bool in_process = false;  // for debuggers and sanitizers: no child, and no time limit
+  // For cases beyond the list, which the shrinker makes up. In both.
+  std::function<Job(const Case&, const TargetInfo&)> job_of;
 };
 
 // The child is forked, and neither a GPU runtime nor OpenMP survives that: the calling process must have
@@ -40,13 +42,16 @@ class Worker {
   [[nodiscard]] const std::vector<Job>& jobs() const { return jobs_; }
   // Starts a new child if the last one is gone. Throws InputError and Interrupted.
   CaseResult run(std::size_t job);
+  // The same for a case beyond the list, whose kernel may take `seconds` at most.
+  CaseResult run(const Case& c, double seconds);
 
  private:
+  CaseResult request(char kind, const std::string& body, const Job& job, double seconds);
   void start();
   // Ends the child, and says how it ended.
   std::string stop();
   // The child's next answer, or else why there is none.
-  std::optional<Channel::Message> await(Finding& failure);
+  std::optional<Channel::Message> await(Finding& failure, double seconds = kInfinity);
 
   WorkerTask task_;
   TargetInfo info_;

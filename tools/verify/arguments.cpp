@@ -216,6 +216,8 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   app.footer(kExamples)->require_subcommand(0, 1)->set_version_flag("--version", "kassay " KASSAY_VERSION);
   app.get_formatter()->column_width(32);
   add_run(app, arguments);
+  add_number(app, real_knob("--shrink", "", "Seconds for making failing cases smaller: 5 by default", 0, 1e7),
+             [&arguments](double seconds) { arguments.shrink_seconds = seconds; });
   add_list_command(app, arguments);
   add_file_commands(app, arguments);
   add_run(add_command(app, "bench", "Times kernels beside a device copy, and checks their outputs",

@@ -24,6 +24,7 @@ struct Arguments {
   OpenKernel open_kernel;
   std::optional<double> timeout;
   bool in_process = false;
+  double shrink_seconds = 5;
 
   std::string json;
   std::optional<Index> max_skipped;

@@ -17,6 +17,7 @@ class Reporter {
 
   void begin_case(const std::string& id);
   void add(CaseResult result);
+  [[nodiscard]] Report& report() { return report_; }
   // Gives the exit status. The report is incomplete if cases are still to come.
   int finish();
 

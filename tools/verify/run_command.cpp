@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "kassay/harness/bench.h"
+#include "kassay/harness/shrink.h"
 #include "kassay/harness/worker.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/core/input_error.h"
@@ -41,7 +42,14 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
     return arguments.command == Command::Bench ? bench_job(target, job, options)
                                                : run_job(target, job, options);
   };
-  return {open, jobs, run, arguments.timeout, arguments.in_process};
+  const auto job_of = [&arguments](const Case& c, const TargetInfo& target) {
+    Selection only = arguments.selection;
+    only.cases = {c.id()};
+    Job job = select_jobs(only, arguments.judging.policy, target, rerun_command(arguments, target)).front();
+    job.named = false;
+    return job;
+  };
+  return {open, jobs, run, arguments.timeout, arguments.in_process, job_of};
 }
 
 }  // namespace
@@ -75,6 +83,11 @@ int run_command(const Arguments& given) {
     for (std::size_t job = 0; job < ops.size(); ++job) {
       reporter.begin_case(worker.jobs()[job].id);
       reporter.add(files.noted(worker.jobs()[job], worker.run(job)));
+    }
+    // With no worker, a smaller case that crashed would take the report with it.
+    if (arguments.command == Command::Run && !arguments.in_process) {
+      const RunCase run = [&](const Case& c, double seconds) { return worker.run(c, seconds); };
+      shrink_failures(reporter.report(), run, arguments.shrink_seconds);
     }
   } catch (const Interrupted&) {
     reporter.finish();
