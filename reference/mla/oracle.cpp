@@ -130,7 +130,7 @@ class SplitOracle {
       }
     }
     for (Index c = 0; c < width_; ++c) {
-      whole.out.set(c, widened(whole.out[c], 0, rounding[c]));
+      whole.out.set(c, whole.out[c] + around(0, rounding[c]));
       if (whole.sigma.empty()) continue;
       // Splits that hold equal values round alike, and then their errors add up to that of one.
       const double alike = stored_roundoff_ * whole.out[c].exact;
