@@ -16,6 +16,15 @@ bool has_point(const Variant& variant, const char* point) {
   return contains(split(variant.convention, '-'), point);
 }
 
+// (t + bias) · weight is t · weight + bias · weight.
+Problem with_weighted_bias(Problem problem) {
+  if (!problem.has("bias")) return problem;
+  std::vector<double> bias = problem.input("bias").values();
+  std::ranges::transform(bias, problem.input("weight").values(), bias.begin(), std::multiplies());
+  problem.inputs["bias"] = Tensor::from_values({DType::F64, {problem.dim("n")}}, bias);
+  return problem;
+}
+
 class FusedOracle {
  public:
   FusedOracle(const Problem& problem, const Variant& variant, const TensorMap& outputs)
@@ -28,7 +37,8 @@ class FusedOracle {
         ring_(has_point(variant, "ring")),
         round_ranks_(has_point(variant, "ranks")),
         kernel_sums_(outputs.contains("residual_out") ? &outputs.at("residual_out") : nullptr),
-        normaliser_(problem, variant, has_point(variant, "norm")),
+        normaliser_(variant.is("bias-before-weight") ? with_weighted_bias(problem) : problem, variant,
+                    has_point(variant, "norm")),
         sum_point_(t_, variant, has_point(variant, "sum")),
         y_point_(t_, variant, has_point(variant, "y")) {
     if (problem.has("q")) quantiser_.emplace(problem, variant, outputs);

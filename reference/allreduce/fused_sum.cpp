@@ -66,11 +66,13 @@ void FusedSum::narrow(IntervalRow& s, const std::vector<double>& stored, Roundin
     return;
   }
   const double ulps_away = reads_stored ? 0 : mode == Rounding::Truncate ? 1 : 0.5;
-  s.fill([&, grid = Rounder(t_)](Index i) {
+  s.fill([&, round = Rounder(t_, mode)](Index i) {
     const Interval x = s[i];
-    const bool finite = std::fabs(x.exact + stored[i]) < kInfinity;
-    const double radius = finite ? ulps_away * grid.ulp(stored[i]) : kInfinity,
-                 centre = finite ? stored[i] : 0;
+    // A stored value that is wrong or not finite says nothing about s.
+    const bool telling =
+        std::fabs(x.exact + stored[i]) < kInfinity && round(x.lo) <= stored[i] && stored[i] <= round(x.hi);
+    const double centre = telling ? stored[i] : 0,
+                 radius = telling ? ulps_away * round.ulp(centre) : kInfinity;
     const auto limit = [=](double end) { return at_most(at_least(end, centre - radius), centre + radius); };
     return Interval{limit(x.exact), limit(x.lo), limit(x.hi)};
   });

@@ -27,6 +27,7 @@ Op collective(const std::string& name) {
     op.known_bugs.push_back(
         {allreduce::without_rank(rank), fmt::format("Matches if rank {} is left out of the sum.", rank)});
   }
+  op.known_bugs.push_back({"f16-flushed", "Matches if the f16 subnormals of x are flushed to zero."});
   op.resolve = check_world;
   op.cases = allreduce::list_family_cases;
   op.bench_cases = {"bf16/ranks=8,m=128,n=8192/normal", "bf16/ranks=8,m=2048,n=8192/normal"};
@@ -96,9 +97,8 @@ Op fused(const std::string& name, const std::vector<Behaviour>& last_points) {
   op.known_bugs.push_back(
       {"residual-out-is-sum", "Matches if residual_out is the sum without the residual."});
   op.known_bugs.push_back({"norm-of-sum", "Matches if the norm reads the sum without the residual."});
-  for (const Behaviour& bug : norm::normaliser_bugs()) {
-    if (!bug.name.starts_with("weight-offset")) op.known_bugs.push_back(bug);
-  }
+  op.known_bugs.push_back({"bias-before-weight", "Matches if the bias is added before the weight."});
+  for (const Behaviour& bug : norm::normaliser_bugs()) op.known_bugs.push_back(bug);
   op.presets = {{"aiter-2025", {"round-once"}, {kTruncate}},
                 {"aiter-2026", {"round-once", "round-ranks"}},
                 {"aiter-2026", {}, {kTruncate}, {}, DType::BF16}};

@@ -37,6 +37,10 @@ Addends read_ranks(const Problem& problem, const Variant& variant, Index first, 
     std::vector<double>& values = addends.emplace_back(count);
     if (!variant.is(without_rank(rank))) x.read(x.size() / world * rank + first, values);
     if (variant.is("through-f16")) std::ranges::transform(values, values.begin(), Rounder(DType::F16));
+    if (variant.is("f16-flushed") && x.dtype() == DType::F16) {
+      std::ranges::replace_if(
+          values, [](double value) { return std::fabs(value) < format_of(DType::F16).min_normal; }, 0);
+    }
   }
   return addends;
 }
