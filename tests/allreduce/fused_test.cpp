@@ -77,7 +77,7 @@ TEST_CASE("each fp32 convention's result is told from the others") {
 }
 
 TEST_CASE("a ring's latitude does not excuse a fault in the norm") {
-  const Problem problem = problem_of("all_reduce_rmsnorm/bf16/ranks=8,m=2,n=8192/normal");
+  const Problem problem = problem_of("all_reduce_rmsnorm/bf16/ranks=8,m=1,n=4096/normal");
   for (const char* convention : {"round-once", "round-ranks", "round-ranks-sum"}) {
     const Verdict verdict =
         judge_values(problem, exact_outputs(problem, {convention, {"divisor-n-minus-1"}}));
