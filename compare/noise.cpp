@@ -62,6 +62,7 @@ std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const 
   // Equal values may come from equal inputs, and then their errors are one and the same.
   row.freedom = std::max(1.0, std::min(expected.freedom, static_cast<double>(seen.count())));
   row.independent = expected.independent;
+  row.sharers = expected.sharers;
   row.mean_square /= count;
   row.bias /= count;
   row.rounding_bias /= count;
@@ -84,8 +85,8 @@ NoiseFigures pool_noise(std::vector<NoiseRow> rows, Rounding mode) {
     bias += row.bias / count;
     rounding_bias += row.rounding_bias / count;
     // A row's largest eigenvalue is at most 1/√freedom, which also bounds the variance of its mean.
-    const double eigenvalue = 1 / (row.independent ? row.freedom : std::sqrt(row.freedom)) / count;
-    trace_of_square += 1 / (row.freedom * count * count);
+    const double eigenvalue = row.sharers / (row.independent ? row.freedom : std::sqrt(row.freedom)) / count;
+    trace_of_square += row.sharers / (row.freedom * count * count);
     largest_eigenvalue = std::max(largest_eigenvalue, eigenvalue);
     bias_variance += eigenvalue / count;
     const double limit = noise_limit(row.freedom, count);

@@ -25,6 +25,7 @@ struct NoiseRow {
   std::uint64_t identity = 0;  // Rows with the same exact values have the same errors, and count once.
   double freedom = 1;
   bool independent = false;
+  double sharers = 1;
   double mean_square = 0;
   double bias = 0;
   double rounding_bias = 0;  // what a perfect kernel has, from the last rounding alone

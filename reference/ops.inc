@@ -10,6 +10,7 @@ KASSAY_OPS(add_norm_ops)
 KASSAY_OPS(add_mla_ops)
 
 // ssm
+KASSAY_OPS(add_ssm_ops)
 
 // allreduce
 KASSAY_OPS(add_allreduce_ops)

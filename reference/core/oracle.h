@@ -23,6 +23,7 @@ struct Expected {
   std::span<const double> sigma;
   double freedom = 1;
   bool independent = false;  // The errors share nothing, and `freedom` is their number.
+  double sharers = 1;        // This row's correlations with all rows, itself included, sum to at most this.
 
   // Set for a quantity that the oracle derives from the kernel's outputs, such as merged partials. It is
   // judged unrounded, `output` is a label for it, and golden files leave it out.
