@@ -1,0 +1,183 @@
+// Where a sequence lies among the tokens and the chunks, and arguments that the Mamba-2 kernels share.
+#pragma once
+
+#include <utility>
+
+#include "kassay/device/kernels/activation/functions.h"
+#include "kassay/device/kernels/kernel.h"
+
+namespace kassay::kernels::ssm {
+
+using Index = std::int64_t;
+
+// Tokens of a sequence or of one of its chunks.
+struct Run {
+  Index first_token, length;
+};
+
+struct Batch {
+  View<const std::int32_t, 1> last_token_ids;
+  bool packed;
+  int chunk;
+  Index tokens_each, chunks_each;  // in a padded batch
+  Index chunks;
+
+  [[nodiscard]] bool is_empty() const { return chunks == 0 || last_token_ids.shape[0] == 0; }
+
+  [[nodiscard]] __device__ Run sequence(Index b) const {
+    if (!packed) return {b * tokens_each, *last_token_ids.at(b)};
+    const Index first = b == 0 ? 0 : *last_token_ids.at(b - 1);
+    return {first, *last_token_ids.at(b) - first};
+  }
+
+  [[nodiscard]] __device__ Index first_chunk(Index b) const {
+    if (!packed) return b * chunks_each;
+    return b == 0 ? 0 : ceil_div(static_cast<unsigned>(*last_token_ids.at(b - 1)), chunk) + b - 1;
+  }
+
+  // Of length 0 or less for a chunk that no sequence owns.
+  [[nodiscard]] __device__ Run tokens_of(Index c) const {
+    Index b = packed ? 0 : c / chunks_each;
+    for (Index end = packed ? last_token_ids.shape[0] : 0; b + 1 < end;) {
+      const Index middle = (b + end) / 2;
+      if (first_chunk(middle) <= c) {
+        b = middle;
+      } else {
+        end = middle;
+      }
+    }
+    const Run whole = sequence(b);
+    const Index before = (c - first_chunk(b)) * chunk;
+    return {whole.first_token + before, lesser(whole.length - before, chunk)};
+  }
+};
+
+inline Batch batch_of(const kassay_call* call, Index tokens, Index chunks, Index chunk) {
+  const auto ids = view<const std::int32_t, 1>(call, "last_token_ids");
+  const Index count = greater(ids.shape[0], 1);
+  return {ids,   parameter(call, "packed") != 0, static_cast<int>(chunk), tokens / count, chunks / count,
+          chunks};
+}
+
+// A tensor of f32, f16 or bf16, as the call has it.
+template <int kRank>
+struct Floats : View<void, kRank> {
+  kassay_dtype dtype;
+
+  // `absent` for an optional tensor that the call lacks.
+  template <class... Indices>
+  __device__ float load(float absent, Indices... indices) const {
+    return this->data == nullptr ? absent : load_float(dtype, this->data, this->offset(indices...));
+  }
+};
+
+template <int kRank>
+Floats<kRank> floats(const kassay_call* call, const char* name) {
+  const kassay_tensor* found = kassay_find_tensor(call, name);
+  return {view<void, kRank>(call, name), found == nullptr ? KASSAY_F32 : found->dtype};
+}
+
+// States as [.., H, N, P], whichever way round they are stored.
+inline Floats<4> states(const kassay_call* call, const char* name) {
+  Floats<4> result = floats<4>(call, name);
+  if (parameter_is(call, "state_layout", "pn")) {
+    std::swap(result.shape[2], result.shape[3]);
+    std::swap(result.stride[2], result.stride[3]);
+  }
+  return result;
+}
+
+// Tensors with three axes or more are moved in runs along the last.
+inline bool has_dense_rows(const kassay_call* call) {
+  for (int i = 0; i < call->input_count + call->output_count; ++i) {
+    if (call->tensors[i].ndim > 2 && !has_unit_inner_stride(call->tensors[i])) return false;
+  }
+  return true;
+}
+inline constexpr const char* kSparseRows = "the inner stride is not 1";
+
+// Deals out a block's number as digits, the fastest first. Only the x axis of a grid goes past 65,535.
+class BlockDigits {
+ public:
+  __device__ int next(Index radix) {
+    const unsigned digit = rest_ % static_cast<unsigned>(radix);
+    rest_ /= static_cast<unsigned>(radix);
+    return static_cast<int>(digit);
+  }
+  [[nodiscard]] __device__ Index last() const { return rest_; }
+
+ private:
+  unsigned rest_ = blockIdx.x;
+};
+
+__device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
+
+// d = clamp(softplus(dt + dt_bias), dt_min, dt_max)
+struct StepSizes {
+  Floats<2> dt;
+  Floats<1> a, bias;
+  bool softplus;
+  float min, max;
+
+  [[nodiscard]] __device__ float of(float raw, Index head) const {
+    float d = raw + bias.load(0, head);
+    if (softplus && d < 20) d = log1pf(expf(d));
+    return fminf(fmaxf(d, min), max);
+  }
+};
+
+inline StepSizes step_sizes(const kassay_call* call) {
+  return {floats<2>(call, "dt"),
+          floats<1>(call, "A"),
+          floats<1>(call, "dt_bias"),
+          parameter(call, "softplus") != 0,
+          static_cast<float>(parameter(call, "dt_min")),
+          static_cast<float>(parameter(call, "dt_max"))};
+}
+
+// The running sum over a wave whose lanes each hold kCount neighbouring values.
+template <int kCount>
+__device__ __forceinline__ Pack<float, kCount> running_sum(Pack<float, kCount> values) {
+#pragma unroll
+  for (int i = 1; i < kCount; ++i) values.x[i] += values.x[i - 1];
+  float total = values.x[kCount - 1];
+#pragma unroll
+  for (int distance = 1; distance < kWaveSize; distance *= 2) {
+    const float below = shuffle_up(total, distance);
+    if (lane_id() >= distance) total += below;
+  }
+  const float before = shuffle_up(total, 1);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values.x[i] += lane_id() > 0 ? before : 0;
+  return values;
+}
+
+// y = (sum + D·x)·silu(z)
+template <class T>
+struct Readout {
+  Floats<1> skip;
+  View<const T, 3> z;
+  View<T, 3> y;
+
+  // `count` says how many columns from p on exist.
+  template <int N>
+  __device__ void store(Index token, Index head, int p, Index count, Pack<float, N> sum,
+                        const Pack<T, N>& x) const {
+    const float weight = skip.load(0, head);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum.x[i] = fmaf(weight, to_float(x.x[i]), sum.x[i]);
+    if (z.data != nullptr) {
+      const Pack<float, N> gate = to_float(load_pack<N>(z.at(token, head) + p, count));
+#pragma unroll
+      for (int i = 0; i < N; ++i) sum.x[i] *= Silu{}(gate.x[i]);
+    }
+    store_pack(y.at(token, head) + p, from_float<T>(sum), count);
+  }
+};
+
+template <class T>
+Readout<T> readout(const kassay_call* call) {
+  return {floats<1>(call, "D"), view<const T, 3>(call, "z"), view<T, 3>(call, "y")};
+}
+
+}  // namespace kassay::kernels::ssm
