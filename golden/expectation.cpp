@@ -76,9 +76,8 @@ GoldenRun finish_run(Joined joined, DType dtype) {
     } else if (run.lo[i] > run.hi[i] && !format_of(dtype).is_integer()) {
       run.lo[i] = run.hi[i] = kNaN;
     } else {
-      // Two bounds cannot say "NaN or these numbers", so they leave the element open. `value` stays legal.
-      if (std::isnan(run.value[i]))
-        run.value[i] = run.lo[i] > run.hi[i] ? 0 : std::clamp(0.0, run.lo[i], run.hi[i]);
+      // Two bounds cannot say "NaN or these numbers", so they leave the element open.
+      if (std::isnan(run.value[i]) && format_of(dtype).is_integer()) run.value[i] = 0;
       run.lo[i] = -kInfinity;
       run.hi[i] = kInfinity;
     }

@@ -3,12 +3,13 @@
 #include <string>
 
 #include "kassay/reference/core/input_error.h"
+#include "kassay/reference/core/text.h"
 
 namespace kassay {
 
-// An InputError that already names its file.
+// An InputError that already names its file. It stays one line, whatever text it quotes from the file.
 struct FileError : InputError {
-  using InputError::InputError;
+  explicit FileError(const std::string& message) : InputError(join(split(message, '\n'), "\\x0a")) {}
 };
 
 // "run.h5: case layer3/norm"
