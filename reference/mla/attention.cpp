@@ -210,6 +210,7 @@ class Block {
         return around(y[c], radius[c] + flushing);
       });
       row.lse = softmax_[i].lse;
+      row.top = softmax_[i].top;
       if (softmax_[i].noise_is_linear) predict_noise(i, flushing, overlap, row);
     }
     // A matrix unit multiplies masked keys by zero, which does not remove a NaN.

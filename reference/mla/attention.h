@@ -28,6 +28,7 @@ struct AttendedRow {
   Interval lse = exactly(-kInfinity);  // base e
   std::vector<double> sigma;           // empty where the noise model does not hold
   double freedom = 1;
+  double top = 0;  // the largest score
 
   // Gives every output the same answer.
   void set_all(Interval answer);

@@ -11,15 +11,21 @@ namespace kassay::mla {
 // What a natural logarithm is multiplied by, for the base "e" or "2".
 inline double base_factor(const std::string& base) { return base == "2" ? std::numbers::log2e : 1; }
 
-// For the marks "-inf", "inf" and "unwritten".
+// The mark is "unwritten" or a number, such as "-inf".
 inline Interval empty_mark(const std::string& mark) {
-  return mark == "unwritten" ? anything(-kInfinity) : exactly(mark == "inf" ? kInfinity : -kInfinity);
+  return mark == "unwritten" ? anything(-kInfinity) : exactly(std::stod(mark));
 }
 
 // An LSE of -Inf becomes `mark`.
 inline Interval stored_lse(Interval lse, double factor, Interval mark) {
   if (lse.hi != -kInfinity) return {lse.exact * factor, lse.lo * factor, lse.hi * factor};
   return std::isnan(lse.exact) ? or_nan(mark) : mark;
+}
+
+// For the known bug of taking exp of a row's logits as they are: fp32 holds e^-87 to e^88.
+inline bool leaves_exp_range(double logit) { return std::fabs(logit) > 70; }
+inline Interval without_maximum(double logit) {
+  return std::fabs(logit) > 110 ? or_nan(exactly(0)) : anything();
 }
 
 }  // namespace kassay::mla

@@ -75,6 +75,9 @@ class MergeOracle {
       return everywhere(variant_.is("empty-split-leaks") ? anything() : exactly(0), exactly(lse));
     }
 
+    if (variant_.is("no-maximum") && leaves_exp_range(lse))
+      return everywhere(without_maximum(lse), anything());
+
     const auto count = static_cast<double>(partials.splits.size());
     // A running maximum rescales once a split; the weights may come from the rounded total LSE instead.
     const double steps =
@@ -137,11 +140,13 @@ std::vector<double> Partials::weights() const {
 }
 
 std::vector<Behaviour> merge_bugs() {
-  return {{"splits-averaged", "Matches if the splits are averaged, not weighted by their LSEs."},
-          {"last-split-dropped", "Matches if the last split is left out."},
-          {"empty-row-nan", "Matches if a row whose splits are all empty gives NaN, from -Inf minus -Inf."},
-          {"empty-split-leaks", "Matches if an empty split's values are multiplied by zero, not skipped."},
-          {"unwritten-split-merged", "Matches if valid_splits is ignored and unwritten splits are merged."}};
+  return {
+      {"splits-averaged", "Matches if the splits are averaged, not weighted by their LSEs."},
+      {"last-split-dropped", "Matches if the last split is left out."},
+      {"empty-row-nan", "Matches if a row whose splits are all empty gives NaN, from -Inf minus -Inf."},
+      {"empty-split-leaks", "Matches if an empty split's values are multiplied by zero, not skipped."},
+      {"no-maximum", "Matches if no maximum is subtracted before exp, which then overflows or underflows."},
+      {"unwritten-split-merged", "Matches if valid_splits is ignored and unwritten splits are merged."}};
 }
 
 Oracle make_merge_oracle(const Problem& problem, const Variant& variant) {

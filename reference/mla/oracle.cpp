@@ -21,6 +21,10 @@ Expected expected_scalar(const Interval& x, std::string_view output, Index index
   return {output, index, {&x.exact, 1}, {&x.lo, 1}, {&x.hi, 1}};
 }
 
+std::string mark_of(const Problem& problem, const Variant& variant, const char* parameter) {
+  return variant.is("empty-lse-zero") ? "0" : problem.parameters.word(parameter);
+}
+
 class SplitOracle {
  public:
   SplitOracle(const Problem& problem, const Variant& variant, const TensorMap& outputs)
@@ -32,7 +36,7 @@ class SplitOracle {
                    problem.parameters.word("partition") == "interleaved"},
         pinned_(problem.parameters.word("partition") != "any" || partition_.splits == 1),
         factor_(base_factor(problem.parameters.word("lse_base"))),
-        mark_(problem.parameters.word("empty_split")),
+        mark_(mark_of(problem, variant, "empty_split")),
         stored_(problem.dtype("split_out")),
         stored_roundoff_(format_of(stored_).unit_roundoff() *
                          (variant.rounding(stored_) == Rounding::Truncate ? 2 : 1)),
@@ -84,30 +88,27 @@ class SplitOracle {
   }
 
   [[nodiscard]] bool is_empty(double lse) const {
-    return lse == -kInfinity || (mark_ == "inf" && lse == kInfinity) ||
-           (mark_ == "unwritten" && std::isnan(lse));
+    return lse == -kInfinity || (mark_ == "unwritten" ? std::isnan(lse) : lse == empty_mark(mark_).exact);
   }
 
-  // Whatever the partition, a split that is not empty has finite values and an LSE of at most the row's.
-  Partials expect_plausible(Index row, const AttendedRow& whole, const Sink& sink) const {
-    const bool finite = std::isfinite(whole.out[0].exact + whole.out[0].hi);
+  // Whatever the partition, a split that is not empty has been written, and its LSE is at most the row's.
+  // NaN is left for the merged values to show.
+  Partials expect_written(Index row, const AttendedRow& whole, const Sink& sink) const {
+    const bool judged = std::isfinite(whole.out[0].exact + whole.out[0].hi);
     const double most = whole.lse.hi * factor_;
     Partials partials;
+    IntervalRow out(width_);
     for (Index split = 0; split < partition_.splits; ++split) {
       const Index at = index_of(row, split);
       const double lse = outputs_.at("split_lse").at(at);
-      IntervalRow out(width_);
-      Interval legal_lse = empty_mark(mark_);
-      if (is_empty(lse)) {
-        out.fill([](Index) { return anything(); });
-      } else {
+      Interval legal_out = anything(), legal_lse = empty_mark(mark_);
+      if (!is_empty(lse)) {
         partials.splits.push_back({lse / factor_, outputs_.at("split_out").values(at * width_, width_)});
-        out.fill([&, got = partials.splits.back().out.data()](Index c) {
-          return finite ? any_finite(stored_, std::isfinite(got[c]) ? got[c] : 0) : anything();
-        });
-        if (most > -kInfinity) legal_lse = {std::fmin(lse, most), -kF32Max, most};
-        if (!finite) legal_lse = anything();
+        if (judged) legal_out = or_nan(any_finite(stored_));
+        if (most > -kInfinity) legal_lse = {kNaN, -kF32Max, most};
+        if (!judged) legal_lse = anything();
       }
+      out.fill([legal_out](Index) { return legal_out; });
       sink(out.as("split_out", at * width_));
       sink(expected_scalar(legal_lse, "split_lse", at));
     }
@@ -116,7 +117,7 @@ class SplitOracle {
 
   // Merges the kernel's partials exactly, and judges the result as attention over all keys.
   void expect_merged(Index row, AttendedRow& whole, const Sink& sink) const {
-    const Partials partials = expect_plausible(row, whole, sink);
+    const Partials partials = expect_written(row, whole, sink);
     const std::vector<double> weights = partials.weights();
     const double min_normal = format_of(stored_).min_normal;
     std::vector<double> merged(width_), rounding(width_), variance(width_);
@@ -169,7 +170,7 @@ class SplitOracle {
 Oracle make_attention_oracle(const Problem& problem, const Variant& variant) {
   const auto blocks = std::make_shared<const RowBlocks>(problem, variant);
   const double factor = base_factor(problem.parameters.word("lse_base"));
-  const Interval mark = empty_mark(problem.parameters.word("empty_row"));
+  const Interval mark = empty_mark(mark_of(problem, variant, "empty_row"));
   return {blocks->count(),
           [blocks, factor, mark, has_lse = problem.has("lse")](Index number, const Sink& sink) {
             const RowBlocks::Block block = blocks->at(number);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kassay/reference/mla/lse.h"
+
 namespace kassay::mla {
 
 std::vector<Behaviour> attention_bugs() {
@@ -20,6 +22,11 @@ std::vector<Behaviour> attention_bugs() {
       {"rope-ignored", "Matches if the scores leave out the columns past v_dim, the rotary part."},
       {"values-last", "Matches if V is the last v_dim columns of kv, not the first."},
       {"empty-row-nan", "Matches if a row with no keys gives NaN, from 0/0 or -Inf minus -Inf."},
+      {"empty-lse-zero", "Matches if a row or split with no keys is given an LSE of 0."},
+      {"no-maximum", "Matches if no maximum is subtracted before exp, which then overflows or underflows."},
+      {"finite-mask", "Matches if a row whose raw scores are all below -50,000 counts as masked."},
+      {"not-normalised", "Matches if the output is not divided by the sum of the weights."},
+      {"lse-is-maximum", "Matches if the LSE is the largest score alone."},
       {"lse-16-bit", "Matches if the LSE is rounded to 16 bits."}};
 }
 
@@ -107,6 +114,22 @@ void RowBlocks::apply_result_bugs(const Sequence& sequence, Index visible, Atten
   if (leaks || (variant_.is("empty-row-nan") && visible == 0)) {
     // Early rows of a long prefill never reach the last page.
     row.set_all(leaks && visible + batch_.page_size() <= sequence.keys ? anything() : kMustBeNaN);
+    row.lse = anything();
+  }
+  if (visible == 0 || !std::isfinite(row.lse.exact + row.lse.hi)) return;
+  const double log_sum = row.lse.exact - row.top;
+  if (variant_.is("lse-is-maximum")) row.lse = row.lse + exactly(-log_sum);
+  if (variant_.is("not-normalised")) {
+    const double sum = std::exp(log_sum);
+    row.out.fill([&](Index c) { return row.out[c] * sum; });
+    for (double& sigma : row.sigma) sigma *= sum;
+  }
+  if (variant_.is("no-maximum") && leaves_exp_range(row.top)) {
+    row.set_all(without_maximum(row.top));
+    row.lse = anything();
+  }
+  if (variant_.is("finite-mask") && row.top < -5e4 * attention_.scale) {
+    row.set_all(or_nan(exactly(0)));
     row.lse = anything();
   }
   if (variant_.is("lse-16-bit")) row.lse = rounded(row.lse, Rounder(problem_.dtype("T")));

@@ -49,7 +49,7 @@ Softmax SoftmaxModel::apply(const KeyRow& row) {
   p *= 1 / sum;
   log_p -= std::log(sum);
 
-  Softmax result{.lse = exactly(top + std::log(sum))};
+  Softmax result{.top = top, .lse = exactly(top + std::log(sum))};
   bound_weights(row, result);
   find_repeats(row.weight);
   predict_noise(row, result);

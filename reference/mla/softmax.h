@@ -35,6 +35,7 @@ struct KeyRow {
 
 struct Softmax {
   bool in_domain = true;
+  double top = 0;               // the largest score
   bool noise_is_linear = true;  // false where scores are so large that only the bounds hold
   Interval lse{};               // base e
   double common_variance = 0;   // of the relative error that the denominator gives every column

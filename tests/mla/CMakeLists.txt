@@ -1,0 +1,1 @@
+kassay_test(mla kassay_compare mpfr)
