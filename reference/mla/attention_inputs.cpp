@@ -120,7 +120,7 @@ class Rows {
     if (pattern_ == "constant") draw(random.fork(-1), k.first(values_));
     if (pattern_ == "magnitudes") multiply(k, magnitude(b));
     if (pattern_ == "extreme") k.back() = 320;
-    if (pattern_ == "flat") {
+    if (pattern_ == "flat" || pattern_ == "shifted") {
       for (double& value : k) value += 2;
     }
     if (pattern_ == "sink") {
@@ -247,6 +247,7 @@ void add_attention_inputs(Op& op, const std::string& default_tokens) {
       {"needle",
        "Each row attends to one key at an edge, and the first key that it may not see scores higher."},
       {"sink", "One key with small values scores 8 to 20 above all others."},
+      {"shifted", "Values have a mean of 2, so that an output averages their noise away but keeps a bias."},
       {"repeated", "Each sequence repeats one to three keys."},
       {"constant", "All keys of a sequence have the same values."},
       {"flat", "All scores are nearly equal, and the values have a mean of 2."},

@@ -40,7 +40,8 @@ void list_numeric_edges(Cases& smoke, Cases& standard, int q) {
   for (const char* pattern : {"repeated", "constant", "flat"}) {
     smoke.either("edge", fmt::format("q={},kv=33+70+18,dim=72/{}", q, pattern));
   }
-  for (const char* pattern : {"sink", "repeated", "constant", "flat", "ramp", "extreme", "magnitudes"}) {
+  for (const char* pattern :
+       {"sink", "shifted", "repeated", "constant", "flat", "ramp", "extreme", "magnitudes"}) {
     standard.both("edge", fmt::format("q={},kv=8192+3+700/{}", q, pattern));
   }
 }
@@ -69,8 +70,10 @@ void list_huge(Cases& full, const std::string& out, int q) {
     full.bf16("huge", fmt::format("q={},kv=700+130,spare={}/needle", q, spare));
   }
   full.bf16("huge", fmt::format("q={},kv=300+70,page=1,spare=16777216/needle", q));
-  full.bf16("huge", "q=3+3,kv=70+9,stride.q=1073741832/needle");
-  full.bf16("huge", fmt::format("q=3+3,kv=70+9,stride.{}=1073741832/needle", out));
+  for (const std::string& tensor : std::vector<std::string>{"q", "kv", out}) {
+    full.bf16("huge", fmt::format("q=3+3,kv=70+9,stride.{}=1073741832/needle", tensor));
+  }
+
   full.bf16("huge", fmt::format("q={},kv=8192x512/needle", q));
   for (const int count : {65535, 65536, 65537}) {
     full.either("huge", fmt::format("heads=2,q=1,kv=5x{},page=4,dim=18/normal", count));
@@ -99,7 +102,8 @@ void list_decode_stage(CaseList& list, const std::string& out) {
   smoke.either("edge", "kv=100+0+9,lse_base=2,softmax_scale=0.1352/normal");
   smoke.either("edge", "heads=64,kv=2100,page=7,dim=36/needle");
   // Enough rows for the bias test to resolve a fraction of an ULP.
-  smoke.both("typical", "heads=128,kv=40x6,dim=72/normal");
+  smoke.bf16("edge", "heads=128,kv=32x6,page=1/shifted");
+  smoke.f16("edge", "heads=128,kv=40x8,dim=72/shifted");
   list_numeric_edges(smoke, standard, 1);
   list_layouts(smoke, out, 2);
   list_odd_shapes(smoke, 2);
@@ -165,7 +169,8 @@ void list_prefill_cases(CaseList& list) {
   smoke.either("edge", "q=3,kv=40,without=lse/normal");
   smoke.either("edge", "heads=4,q=129+65+63,kv=129+128+64,page=48,dim=36/needle");
   smoke.either("edge", "heads=1,q=257,kv=300,page=7,dim=36/needle");
-  smoke.both("typical", "q=48,kv=64,dim=72/normal");
+  smoke.bf16("edge", "q=48,kv=64,page=1/shifted");
+  smoke.f16("edge", "q=64,kv=96,dim=72/shifted");
   list_numeric_edges(smoke, standard, 2);
   list_layouts(smoke, "out", 3);
   list_odd_shapes(smoke, 7);

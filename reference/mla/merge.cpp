@@ -41,16 +41,17 @@ class MergeOracle {
   [[nodiscard]] Partials read(Index row) const {
     const Index token = row / heads_;
     Index count = splits_;
-    if (problem_.has("valid_splits") && !variant_.is("unwritten-split-merged")) {
+    if (problem_.has("valid_splits")) {
       count = static_cast<Index>(problem_.input("valid_splits").at(token));
     }
+    if (variant_.is("unwritten-split-merged") && count < splits_) return {{{kNaN}}};
     if (variant_.is("last-split-dropped") && count > 1) --count;
     const bool keeps_empty = variant_.is("empty-split-leaks");
     Partials partials;
     for (Index split = 0; split < count; ++split) {
       const Index at = (token * splits_ + split) * heads_ + row % heads_;
       double lse = problem_.input("split_lse").at(at) / input_factor_;
-      if (lse == kInfinity && infinity_is_empty_) lse = -kInfinity;
+      if (lse == kInfinity && infinity_is_empty_) lse = variant_.is("inf-not-empty") ? kNaN : -kInfinity;
       if (lse == -kInfinity && !keeps_empty) continue;
       partials.splits.push_back({lse, problem_.input("split_out").values(at * width_, width_)});
     }
@@ -146,6 +147,7 @@ std::vector<Behaviour> merge_bugs() {
       {"empty-row-nan", "Matches if a row whose splits are all empty gives NaN, from -Inf minus -Inf."},
       {"empty-split-leaks", "Matches if an empty split's values are multiplied by zero, not skipped."},
       {"no-maximum", "Matches if no maximum is subtracted before exp, which then overflows or underflows."},
+      {"inf-not-empty", "Matches if a split marked +Inf is not taken as empty."},
       {"unwritten-split-merged", "Matches if valid_splits is ignored and unwritten splits are merged."}};
 }
 

@@ -120,6 +120,7 @@ Op attention(const std::string& name) {
   op.live = live_attention;
   op.flops = attention_flops;
   op.landmarks = mla::attention_landmarks;
+  op.explain = mla::explain_miscounts;
   return op;
 }
 

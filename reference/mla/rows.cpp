@@ -12,8 +12,8 @@ std::vector<Behaviour> attention_bugs() {
       {"first-key-dropped", "Matches if the first key of each sequence is left out."},
       {"partial-page-dropped", "Matches if a partly filled last page is left out."},
       {"unused-cache-leaks",
-       "Matches if the unused rest of the last page gets in: it is read as keys, or its NaN is multiplied by "
-       "zero."},
+       "Matches if unused cache gets in, as from the rest of a last page: its NaN is read as keys, or "
+       "multiplied by zero."},
       {"last-page-full", "Matches if kv_last_page_lens is ignored and the last page is taken as full."},
       {"pages-in-order", "Matches if kv_page_indices is ignored after each sequence's first page."},
       {"causal-top-left", "Matches if the causal mask is anchored top left, not bottom right."},
@@ -65,7 +65,9 @@ RowBlocks::Block RowBlocks::at(Index block) const {
 
 Index RowBlocks::keys_read(const Sequence& sequence) const {
   const Index page = batch_.page_size();
-  return variant_.is("last-page-full") ? ceil_div(sequence.keys, page) * page : sequence.keys;
+  // Under a mask this bug would mimic a shifted one.
+  const bool full = variant_.is("last-page-full") && (sequence.tokens == 1 || !causal_);
+  return full ? ceil_div(sequence.keys, page) * page : sequence.keys;
 }
 
 Index RowBlocks::visible(const Sequence& sequence, Index token) const {
@@ -110,12 +112,16 @@ std::vector<AttendedRow> RowBlocks::attend(const Block& block, const Partition& 
 }
 
 void RowBlocks::apply_result_bugs(const Sequence& sequence, Index visible, AttendedRow& row) const {
-  const bool leaks = variant_.is("unused-cache-leaks") && sequence.keys % batch_.page_size() != 0;
-  if (leaks || (variant_.is("empty-row-nan") && visible == 0)) {
-    // Early rows of a long prefill never reach the last page.
-    row.set_all(leaks && visible + batch_.page_size() <= sequence.keys ? anything() : kMustBeNaN);
+  // Kernels differ in what becomes of the LSE.
+  const auto spoil = [&row](Interval answer) {
+    row.out.fill([answer = or_nan(answer)](Index) { return answer; });
     row.lse = anything();
+  };
+  if (variant_.is("unused-cache-leaks") && sequence.keys % batch_.page_size() != 0) {
+    // Early rows of a long prefill may never reach the last page.
+    spoil(visible + batch_.page_size() <= sequence.keys ? anything() : kMustBeNaN);
   }
+  if (variant_.is("empty-row-nan") && visible == 0) spoil(kMustBeNaN);
   if (visible == 0 || !std::isfinite(row.lse.exact + row.lse.hi)) return;
   const double log_sum = row.lse.exact - row.top;
   if (variant_.is("lse-is-maximum")) row.lse = row.lse + exactly(-log_sum);
@@ -124,14 +130,8 @@ void RowBlocks::apply_result_bugs(const Sequence& sequence, Index visible, Atten
     row.out.fill([&](Index c) { return row.out[c] * sum; });
     for (double& sigma : row.sigma) sigma *= sum;
   }
-  if (variant_.is("no-maximum") && leaves_exp_range(row.top)) {
-    row.set_all(without_maximum(row.top));
-    row.lse = anything();
-  }
-  if (variant_.is("finite-mask") && row.top < -5e4 * attention_.scale) {
-    row.set_all(or_nan(exactly(0)));
-    row.lse = anything();
-  }
+  if (variant_.is("no-maximum") && leaves_exp_range(row.top)) spoil(without_maximum(row.top));
+  if (variant_.is("finite-mask") && row.top < -5e4 * attention_.scale) spoil(exactly(0));
   if (variant_.is("lse-16-bit")) row.lse = rounded(row.lse, Rounder(problem_.dtype("T")));
 }
 
