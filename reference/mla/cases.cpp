@@ -35,6 +35,7 @@ void list_numeric_edges(Cases& smoke, Cases& standard, int q) {
   smoke.both("edge", fmt::format("q={},kv=70+35+9,page=1/magnitudes", q));
   smoke.both("edge", fmt::format("q={},kv=5+70,page=1/extreme", q));
   smoke.bf16("edge", fmt::format("q={},kv=5+70,dim=36,softmax_scale=0.5/extreme", q));
+  smoke.f16("edge", fmt::format("heads=8,q={},kv=4100,dim=18/sink", q));
   smoke.either("edge", fmt::format("q={},kv=200,page=1/ramp", q));
   smoke.either("edge", fmt::format("q={},kv=9+7+20+5/specials", q));
   for (const char* pattern : {"repeated", "constant", "flat"}) {
