@@ -142,7 +142,8 @@ Op scan() {
                   kStepFormula,
               ssm::scan_oracle);
   op.domain =
-      "Finite inputs with A·d ≤ 0 whose states and ‖C‖·‖B‖·d fit in T. A head that leaves it is not judged "
+      "Finite inputs with A·d ≤ 0 whose states, x·d and ‖C‖·‖B‖·d fit in T. A head that leaves it is not "
+      "judged "
       "from one "
       "chunk earlier to the end of its sequence, except that a NaN in x gives NaN at its own place.";
   op.inputs = {

@@ -186,7 +186,8 @@ class Scan {
               steps_.a(head.index) * d <= 0 ? std::max(largest_step[k], std::fabs(d)) : kInfinity;
         }
         const Matrix x = read_rows(problem_.input("x"), at, head.index);
-        const bool fits = largest_b * largest_c * largest_step[k] <= rounding_.max && std::isfinite(x.sum());
+        const double largest_operand = std::max(largest_b * largest_c, x.abs().maxCoeff()) * largest_step[k];
+        const bool fits = largest_operand <= rounding_.max && std::isfinite(x.sum());
         // A masked product multiplies by 0, so a NaN or an Inf reaches back to the start of its chunk.
         if (!fits) head.domain_end = std::min(head.domain_end, at.begin - chunk_ + 1);
       }

@@ -1,0 +1,1 @@
+kassay_test(ssm kassay_compare mpfr)
