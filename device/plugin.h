@@ -90,6 +90,11 @@ typedef struct kassay_call {
 
   char* message; /* The reason for KASSAY_DECLINED or KASSAY_FAILED. */
   size_t message_capacity;
+
+  /* Null unless ranks are separate processes. Then `plan` runs on every rank too, and can swap an NCCL id or
+   * IPC handles: each rank gives `bytes` of host memory and gets `world` times that, in rank order. */
+  kassay_status (*all_gather)(const struct kassay_call* call, const void* own, size_t bytes, void* all);
+  void* processes; /* kassay's own. */
 } kassay_call;
 
 typedef struct kassay_plan {

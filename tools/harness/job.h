@@ -44,6 +44,9 @@ struct RunOptions {
   Watchdog watchdog;
   // Called while the tensors are still at hand, for those who need more than the verdict.
   std::vector<std::function<void(const JudgedCall&, CaseResult&)>> inspectors;
+  // If set, a collective has one process for each rank. All of them run the job and get the same result;
+  // only rank 0 calls the inspectors. Other ops ignore it.
+  Ranks* ranks = nullptr;
 };
 
 // The user's convention if that says anything about this op; else the one that its kernel declares.

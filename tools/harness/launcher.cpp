@@ -25,6 +25,21 @@ kassay_tensor describe(const TensorDeclaration& tensor, DType dtype, const Layou
 
 std::size_t whole_words(std::size_t bytes) { return (bytes + 3) / 4 * 4; }
 
+kassay_status gather_for_kernel(const kassay_call* call, const void* own, std::size_t bytes, void* all) {
+  try {
+    auto* next = static_cast<char*>(all);
+    for (const std::string& piece :
+         static_cast<RankGroup*>(call->processes)->exchange({static_cast<const char*>(own), bytes})) {
+      if (piece.size() != bytes)
+        return kassay_refuse(call, KASSAY_FAILED, "the ranks gathered unequal sizes");
+      next = std::ranges::copy(piece, next).out;
+    }
+    return KASSAY_OK;
+  } catch (...) {  // The caller may be C.
+    return kassay_refuse(call, KASSAY_FAILED, "another rank has left the case");
+  }
+}
+
 class Watched {
  public:
   explicit Watched(const Watchdog& watchdog) : watchdog_(watchdog) { tell(true); }
@@ -41,9 +56,9 @@ class Watched {
 
 }  // namespace
 
-Launcher::Launcher(device::Device& device, const Kernel& kernel, const Problem& problem,
+Launcher::Launcher(device::Device& device, RankGroup& group, const Kernel& kernel, const Problem& problem,
                    const Placement& placement, const Watchdog& watchdog)
-    : kernel_(kernel), problem_(problem), watchdog_(watchdog), ranks_(problem.world()) {
+    : group_(group), kernel_(kernel), problem_(problem), watchdog_(watchdog) {
   for (const auto* side : {&problem.op->inputs, &problem.op->outputs}) {
     for (const TensorDeclaration& tensor : *side) {
       if (problem.has(tensor.name))
@@ -56,15 +71,19 @@ Launcher::Launcher(device::Device& device, const Kernel& kernel, const Problem& 
     const bool word = knob != nullptr && knob->kind == Knob::Kind::Word;
     parameters_.push_back({name.c_str(), word ? kNaN : problem.parameters.real(name), text.c_str()});
   }
-  for (int rank = 0; rank < world(); ++rank) {
-    ranks_[rank].device = &device.for_rank(rank, world());
+  for (const int rank : group.local_ranks(problem)) {
+    ranks_[rank].device = &group.device_of(device, rank, problem);
     ranks_[rank].stream = ranks_[rank].device->make_stream();
   }
   if (kernel.plan) {
+    group.exchange();
     const Watched watched(watchdog_);
-    call(0, nullptr, [&](const kassay_call& planned) { return kernel.plan(planned, plan_); });
+    call(ranks_.begin()->first, nullptr,
+         [&](const kassay_call& planned) { return kernel.plan(planned, plan_); });
   }
-  for (Rank& rank : ranks_) {
+  if (group.is_distributed() && plan_.peer_bytes > 0)
+    throw Skipped("the kernel asks for peer memory, which ranks in separate processes do not have");
+  for (auto& [index, rank] : ranks_) {
     if (plan_.workspace_bytes > 0) rank.workspace = rank.device->allocate(whole_words(plan_.workspace_bytes));
     if (plan_.peer_bytes > 0) {
       rank.peer = rank.device->allocate_for_peers(whole_words(plan_.peer_bytes));
@@ -82,7 +101,7 @@ void Launcher::call(int rank, const Workset* tensors,
   for (kassay_tensor& tensor : described)
     tensor.data = tensors != nullptr ? tensors->data(rank, tensor.name) : nullptr;
   std::array<char, 8192> message{};
-  const Rank& own = ranks_[rank];
+  const Rank& own = ranks_.at(rank);
   kassay_call arguments{.op = problem_.op->name.c_str(),
                         .tensors = described.data(),
                         .input_count = static_cast<std::int32_t>(problem_.inputs.size()),
@@ -96,7 +115,11 @@ void Launcher::call(int rank, const Workset* tensors,
                         .world = world(),
                         .message = message.data(),
                         .message_capacity = message.size()};
-  std::ranges::transform(ranks_, arguments.peers, [](const Rank& peer) { return peer.peer.get(); });
+  for (const auto& [index, peer] : ranks_) arguments.peers[index] = peer.peer.get();
+  if (group_.is_distributed()) {
+    arguments.all_gather = gather_for_kernel;
+    arguments.processes = &group_;
+  }
   own.stream->make_current();
   const kassay_status status = function(arguments);
   if (status == KASSAY_OK) return;
@@ -108,13 +131,14 @@ void Launcher::call(int rank, const Workset* tensors,
 
 void Launcher::enqueue_workspace_poison(int rank, Poison poison) const {
   if (plan_.workspace_bytes == 0) return;
-  stream(rank).fill(ranks_[rank].workspace.get(), poison_word(poison, DType::F32, false),
+  stream(rank).fill(ranks_.at(rank).workspace.get(), poison_word(poison, DType::F32, false),
                     whole_words(plan_.workspace_bytes));
 }
 
 void Launcher::enqueue(int rank, const Workset& tensors) const { call(rank, &tensors, kernel_.run); }
 
 void Launcher::run_ranks(const std::function<void(int rank)>& work) const {
+  group_.exchange();  // No rank enters a collective that another will not reach.
   const Watched watched(watchdog_);
   std::mutex mutex;
   std::exception_ptr first_error;
@@ -132,18 +156,19 @@ void Launcher::run_ranks(const std::function<void(int rank)>& work) const {
   };
   {
     std::vector<std::jthread> others;
-    for (int rank = 1; rank < world(); ++rank) others.emplace_back(run_rank, rank);
-    run_rank(0);
+    for (auto other = std::next(ranks_.begin()); other != ranks_.end(); ++other)
+      others.emplace_back(run_rank, other->first);
+    run_rank(ranks_.begin()->first);
   }
   if (first_error) std::rethrow_exception(first_error);
-  for (const Rank& rank : ranks_) rank.device->synchronize();
+  for (const auto& [index, rank] : ranks_) rank.device->synchronize();
   check_faults();
 }
 
 void Launcher::check_faults() const {
-  for (int rank = 0; rank < world(); ++rank) {
+  for (const auto& [rank, own] : ranks_) {
     std::int32_t fault = 0;
-    ranks_[rank].device->download(&fault, ranks_[rank].fault.get(), sizeof fault);
+    own.device->download(&fault, own.fault.get(), sizeof fault);
     if (fault == 0) continue;
     throw KernelFailure(
         fmt::format("rank {} set its fault word to {}, as it does when a wait times out", rank, fault));

@@ -22,15 +22,15 @@ using Watchdog = std::function<void(bool running)>;
 class Launcher {
  public:
   // The arguments outlive it.
-  Launcher(device::Device& device, const Kernel& kernel, const Problem& problem, const Placement& placement,
-           const Watchdog& watchdog);
+  Launcher(device::Device& device, RankGroup& group, const Kernel& kernel, const Problem& problem,
+           const Placement& placement, const Watchdog& watchdog);
 
-  [[nodiscard]] int world() const { return static_cast<int>(ranks_.size()); }
-  [[nodiscard]] device::Stream& stream(int rank) const { return *ranks_[rank].stream; }
+  [[nodiscard]] int world() const { return static_cast<int>(problem_.world()); }
+  [[nodiscard]] device::Stream& stream(int rank) const { return *ranks_.at(rank).stream; }
 
   void enqueue_workspace_poison(int rank, Poison poison) const;
   void enqueue(int rank, const Workset& tensors) const;
-  // Runs `work` for all ranks at once, and waits for the device.
+  // Runs `work` for all ranks of this process at once, and waits for the device.
   void run_ranks(const std::function<void(int rank)>& work) const;
 
  private:
@@ -45,13 +45,14 @@ class Launcher {
             const std::function<kassay_status(const kassay_call&)>& function) const;
   void check_faults() const;
 
+  RankGroup& group_;
   const Kernel& kernel_;
   const Problem& problem_;
   const Watchdog& watchdog_;
   std::vector<kassay_tensor> tensors_;
   std::vector<kassay_parameter> parameters_;
   kassay_plan plan_{};
-  std::vector<Rank> ranks_;
+  std::map<int, Rank> ranks_;
 };
 
 }  // namespace kassay

@@ -19,10 +19,10 @@ class Execution {
       : placement_(prepared.placement),
         launcher_(launcher),
         calls_(calls),
-        working_(prepared.device, prepared.problem, placement_) {
+        working_(prepared.device, prepared.group, prepared.problem, placement_) {
     if (!is_queued(placement_)) return;
     for (Index call = 0; call < placement_.calls; ++call)
-      staged_.emplace_back(prepared.device, prepared.problem, placement_);
+      staged_.emplace_back(prepared.device, prepared.group, prepared.problem, placement_);
   }
 
   static bool is_queued(const Placement& placement) {
@@ -90,14 +90,6 @@ class Execution {
   std::vector<std::function<void()>> replays_;
 };
 
-// A write may equal one poison by chance, so the second run's stray writes count too.
-void add_new_findings(std::vector<Finding>& findings, const std::vector<Finding>& more) {
-  for (const Finding& finding : more) {
-    if (std::ranges::find(findings, finding.tensor, &Finding::tensor) == findings.end())
-      findings.push_back(finding);
-  }
-}
-
 struct CallOutcome {
   std::size_t call;
   Observed observed;
@@ -110,13 +102,14 @@ std::vector<CallOutcome> observe(const Job& job, const PreparedJob& prepared, co
   Execution execution(prepared, launcher, calls);
   // Other data at the same addresses first: a cached result or stale state then fails.
   if (job.source && !Execution::is_queued(prepared.placement) && prepared.problem.bytes() <= kDecoyBytes) {
-    execution.run_alone(materialised(job.problem(1)), Poison::Finite);
+    execution.run_alone(materialised(job.problem(1), prepared.group), Poison::Finite);
   }
   std::vector<Observed> first = execution.run(Poison::NaN);
   std::vector<Observed> second = execution.run(Poison::Finite);
   std::vector<Observed> third;
   std::vector<CallOutcome> outcomes;
   for (std::size_t call = 0; call < calls.size(); ++call) {
+    // A write may equal one poison by chance, so the second run's stray writes count too.
     add_new_findings(first[call].findings, second[call].findings);
     const std::optional<Difference> difference = compare_runs(calls[call], first[call], second[call]);
     const bool may_differ = prepared.kernel.has(KASSAY_NONDETERMINISTIC);
@@ -133,12 +126,19 @@ std::vector<CallOutcome> observe(const Job& job, const PreparedJob& prepared, co
 void run_and_judge(const Job& job, const RunOptions& options, const PreparedJob& prepared,
                    CaseResult& result) {
   const Placement& placement = prepared.placement;
-  require_memory(prepared.device, prepared.problem, placement,
+  require_memory(prepared.device, prepared.group, prepared.problem, placement,
                  Execution::is_queued(placement) ? placement.calls + 1 : 1);
-  const Launcher launcher(prepared.device, prepared.kernel, prepared.problem, placement, options.watchdog);
-  std::vector<Problem> calls{materialised(prepared.problem)};
-  for (Index call = 1; call < placement.calls; ++call) calls.push_back(materialised(job.problem(call)));
+  const Launcher launcher(prepared.device, prepared.group, prepared.kernel, prepared.problem, placement,
+                          options.watchdog);
+  std::vector<Problem> calls{materialised(prepared.problem, prepared.group)};
+  for (Index call = 1; call < placement.calls; ++call)
+    calls.push_back(materialised(job.problem(call), prepared.group));
   const std::vector<CallOutcome> outcomes = observe(job, prepared, launcher, calls);
+  prepared.group.leave_judging_to_leader();
+  if (prepared.group.is_distributed()) {
+    // The oracle reads every rank's input.
+    for (Index call = 0; call < placement.calls; ++call) calls[call] = materialised(job.problem(call));
+  }
 
   const CallOutcome* shown = &outcomes.front();
   Verdict verdict = judge(calls.front(), shown->observed, prepared.judging);
@@ -164,20 +164,27 @@ void run_and_judge(const Job& job, const RunOptions& options, const PreparedJob&
 CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options,
                        const std::function<void(const PreparedJob&, CaseResult&)>& body) {
   CaseResult result = job.blank_result();
+  RankGroup group(job.op->collective ? options.ranks : nullptr);
   const auto refuse = [&](const std::string& reason) {
-    if (job.named) throw InputError(job.id + ": " + reason);
+    if (job.named && !group.is_distributed()) throw InputError(job.id + ": " + reason);
     result.skip(reason);
   };
   try {
     const auto kernel = target.kernels.by_op.find(job.op->name);
     if (kernel == target.kernels.by_op.end()) throw Skipped("there is no kernel for " + job.op->name);
     const Problem problem = job.problem(0);
+    if (group.is_distributed() && problem.world() != options.ranks->world()) {
+      throw Skipped(fmt::format("the case has {} ranks, and the run {} processes", problem.world(),
+                                options.ranks->world()));
+    }
     const Placement placement = adapt(job.placement(problem), problem, kernel->second);
     JudgeOptions judging = options.judging;
     std::vector<DType> dtypes;
     for (const auto& [slot, dtype] : problem.slots) dtypes.push_back(dtype);
     judging.policy = effective_policy(judging.policy, kernel->second.convention, *job.op, dtypes);
-    body({*target.device, kernel->second, problem, placement, judging}, result);
+    body({*target.device, group, kernel->second, problem, placement, judging}, result);
+  } catch (const CaseEnded&) {
+    result.skip("another rank ended the case");
   } catch (const Skipped& skipped) {
     result.skip(skipped.what());
   } catch (const FileError&) {
@@ -193,7 +200,7 @@ CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options
   } catch (const device::DeviceError& error) {
     result.conclude({{{"fault", "", error.what()}}});
   }
-  return result;
+  return group.agree(result);
 }
 
 CaseResult run_job(Target& target, const Job& job, const RunOptions& options) {

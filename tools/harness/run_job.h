@@ -15,6 +15,7 @@ bool lost_device(const CaseResult& result);
 // What every way of running a job starts from.
 struct PreparedJob {
   device::Device& device;
+  RankGroup& group;
   const Kernel& kernel;
   const Problem& problem;  // its inputs not yet in memory
   const Placement& placement;

@@ -91,12 +91,12 @@ std::vector<Case> select_cases(const Selection& selection, bool gpu) {
   std::vector<Case> cases;
   cases.reserve(selection.cases.size());
   for (const std::string& id : selection.cases) cases.push_back(parse_case(id));
-  if (!cases.empty()) return cases;
-  for (const Op* op : select_ops(selection.ops)) {
+  for (const Op* op : cases.empty() ? select_ops(selection.ops) : std::vector<const Op*>()) {
     for (Case& c : candidates(selection, *op, gpu)) {
       if (is_wanted(selection, c)) cases.push_back(std::move(c));
     }
   }
+  for (Case& c : cases) retarget(c, selection.processes);
   return cases;
 }
 

@@ -15,6 +15,7 @@ struct Selection {
   std::uint64_t seed = 0;
   Values parameters;   // each goes to the ops that have it
   bool bench = false;  // With no suite named: the ops' benchmark cases on a GPU, else their typical ones.
+  int processes = 0;  // If each rank is a process: how many. Collective cases are rewritten to so many ranks.
 };
 
 // Throws InputError for a name in either that is wrong whatever the device.

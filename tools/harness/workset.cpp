@@ -30,11 +30,10 @@ double host_memory() {
 
 }  // namespace
 
-Workset::Workset(device::Device& device, const Problem& problem, const Placement& placement)
-    : ranks_(problem.world()) {
+Workset::Workset(device::Device& device, RankGroup& group, const Problem& problem, const Placement& placement)
+    : group_(&group) {
   std::map<std::string, std::string> overwritten_by;
   for (const auto& [output, input] : placement.aliases) overwritten_by[input] = output;
-  const auto world = static_cast<int>(problem.world());
   for (const auto& [name, layout] : placement.layouts) {
     if (placement.aliases.contains(name)) continue;
     const std::string input = problem.inputs.contains(name) ? name : "";
@@ -43,38 +42,39 @@ Workset::Workset(device::Device& device, const Problem& problem, const Placement
     role.output = !output.empty();
     if (!input.empty()) role.given = problem.live(input);
     if (role.output) role.owned = problem.live(output);
-    for (int rank = 0; rank < world; ++rank) {
+    for (const int rank : group.local_ranks(problem)) {
       const Index first = rank * element_count(layout.shape);
       role.first_given = is_per_rank(*problem.op, input) ? first : 0;
       role.first_owned = is_per_rank(*problem.op, output) ? first : 0;
-      ranks_[rank].push_back({input, output, Buffer(device.for_rank(rank, world), role)});
+      ranks_[rank].push_back({input, output, Buffer(group.device_of(device, rank, problem), role)});
     }
   }
 }
 
 void* Workset::data(int rank, const std::string& tensor) const {
   const auto holds = [&](const Entry& entry) { return entry.input == tensor || entry.output == tensor; };
-  return std::ranges::find_if(ranks_[rank], holds)->buffer.data();
+  return std::ranges::find_if(ranks_.at(rank), holds)->buffer.data();
 }
 
 void Workset::load(const Problem& problem, Poison poison) {
-  for (std::vector<Entry>& entries : ranks_) {
+  for (auto& [rank, entries] : ranks_) {
     for (Entry& entry : entries) entry.buffer.load(input_data(problem, entry.input), poison);
   }
 }
 
 Observed Workset::unload(const Problem& problem, Poison poison) const {
   Observed observed;
-  for (std::size_t i = 0; i < ranks_.front().size(); ++i) {
+  const std::vector<Entry>& first = ranks_.begin()->second;
+  for (std::size_t i = 0; i < first.size(); ++i) {
     std::shared_ptr<std::byte> memory;
-    if (const std::string& output = ranks_.front()[i].output; !output.empty()) {
+    if (const std::string& output = first[i].output; !output.empty()) {
       const TensorType& type = problem.type(output);
       memory = allocate_zeroed(element_count(type.shape) * bytes_of(type.dtype));
       observed.outputs[output] = Tensor::view(type, memory.get(), {}, memory);
     }
     bool reported = false;
-    for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-      const Entry& entry = ranks_[rank][i];
+    for (const auto& [rank, entries] : ranks_) {
+      const Entry& entry = entries[i];
       std::optional<Finding> finding =
           entry.buffer.unload(input_data(problem, entry.input), poison, memory.get());
       if (!finding || std::exchange(reported, true)) continue;
@@ -82,31 +82,40 @@ Observed Workset::unload(const Problem& problem, Poison poison) const {
       observed.findings.push_back(*finding);
     }
   }
+  group_->share(problem, observed);
   return observed;
 }
 
 void Workset::enqueue_copy_from(int rank, device::Stream& stream, const Workset& other) {
-  for (std::size_t i = 0; i < ranks_[rank].size(); ++i)
-    ranks_[rank][i].buffer.enqueue_copy_from(stream, other.ranks_[rank][i].buffer);
+  std::vector<Entry>& entries = ranks_.at(rank);
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    entries[i].buffer.enqueue_copy_from(stream, other.ranks_.at(rank)[i].buffer);
 }
 
 void Workset::enqueue_poison(int rank, device::Stream& stream) {
-  for (Entry& entry : ranks_[rank]) entry.buffer.enqueue_poison(stream);
+  for (Entry& entry : ranks_.at(rank)) entry.buffer.enqueue_poison(stream);
 }
 
-Problem materialised(Problem problem) {
+Problem materialised(Problem problem) { return materialised(std::move(problem), RankGroup(nullptr)); }
+
+Problem materialised(Problem problem, const RankGroup& group) {
+  const std::vector<int> local = group.local_ranks(problem);
   TensorMap dense;
   for (const auto& [name, input] : problem.inputs) {
-    dense[name] = input.data() != nullptr ? input : input.materialised(problem.live(name));
+    const Index slice = input.size() / problem.world();
+    const Span own = is_per_rank(*problem.op, name) ? Span{local.front() * slice, (local.back() + 1) * slice}
+                                                    : Span{0, input.size()};
+    dense[name] = input.data() != nullptr ? input : input.materialised(clipped(problem.live(name), own));
   }
   problem.inputs = std::move(dense);
   return problem;
 }
 
-void require_memory(device::Device& device, const Problem& problem, const Placement& placement, Index sets) {
+void require_memory(device::Device& device, const RankGroup& group, const Problem& problem,
+                    const Placement& placement, Index sets) {
   constexpr double kUsableShare = 0.8;
   const auto world = static_cast<int>(problem.world());
-  const bool ranks_share_device = &device.for_rank(world - 1, world) == &device;
+  const bool ranks_share_device = !group.is_distributed() && &device.for_rank(world - 1, world) == &device;
   const bool gpu = is_gpu(device.info());
   double on_device = 0, on_host = 0;
   for (const auto& [name, layout] : placement.layouts) {
