@@ -2,6 +2,8 @@
 // choice.
 #include "kassay/device/kernels/mla/attention.h"
 
+#include "kassay/device/kernels/mla/hopper.h"
+
 #include <initializer_list>
 
 namespace kassay::kernels::mla {
@@ -22,6 +24,28 @@ __global__ void __launch_bounds__(Block::kThreads) attend(Attention<T> a) {
   if (work.rows > 0) Block(a, work).run();
 }
 
+#ifdef KASSAY_TARGET_CUDA
+// Other targets get an empty kernel with a smaller bound on its block, which is how the host tells.
+template <class T>
+#if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+__global__ void __launch_bounds__(HopperBlock<T>::kThreads, 1) attend_on_hopper(Attention<T> a) {
+  const Work work(a, HopperBlock<T>::kRows);
+  if (work.rows > 0) HopperBlock<T>(a, work).run();
+}
+#else
+__global__ void __launch_bounds__(kWaveSize) attend_on_hopper(Attention<T>) {
+}
+#endif
+
+template <class T>
+bool suits_hopper(const Attention<T>& a) {
+  cudaFuncAttributes kernel{};
+  return is_aligned(a.q.data, 16) && a.q.stride[0] % 8 == 0 && a.q.stride[1] % 8 == 0 &&
+         cudaFuncGetAttributes(&kernel, attend_on_hopper<T>) == cudaSuccess &&
+         kernel.maxThreadsPerBlock > kWaveSize;
+}
+#endif
+
 bool is_full_width(const kassay_call* call) {
   const kassay_tensor& kv = tensor(call, "kv");
   return kv.shape[3] == kMostDepth && parameter(call, "v_dim") == kMostValues && kv.strides[0] % 8 == 0 &&
@@ -34,12 +58,12 @@ bool has_many_rows(const kassay_call* call) {
 }
 
 template <class Block, class T>
-kassay_status launch_blocks(const kassay_call* call, Attention<T> a) {
+kassay_status launch_blocks(const kassay_call* call, Attention<T> a,
+                            void (*kernel)(Attention<T>) = attend<Block, T>) {
   const std::int64_t blocks =
       first_row_block(a.last_page_lens.shape[0], a.q.shape[0], a.q.shape[1], Block::kRows);
   a.row_blocks = unsigned(blocks);
-  return launch(call, attend<Block, T>, blocks * a.to.out.shape[1], Block::kThreads,
-                sizeof(typename Block::Shared), a);
+  return launch(call, kernel, blocks * a.to.out.shape[1], Block::kThreads, sizeof(typename Block::Shared), a);
 }
 
 kassay_status launch_attention(const kassay_call* call, const Results& to, bool interleaved,
@@ -60,6 +84,10 @@ kassay_status launch_attention(const kassay_call* call, const Results& to, bool 
                          interleaved,
                          int(lesser(partition_tile, kMostKeys))};
     if (!is_full_width(call) || !is_aligned(a.kv.data, 16)) return launch_blocks<GeneralBlock<T>>(call, a);
+#ifdef KASSAY_TARGET_CUDA
+    if (has_many_rows(call) && suits_hopper(a))
+      return launch_blocks<HopperBlock<T>>(call, a, attend_on_hopper<T>);
+#endif
     return has_many_rows(call) ? launch_blocks<WideBlock<T>>(call, a)
                                : launch_blocks<NarrowBlock<T>>(call, a);
   });

@@ -112,13 +112,10 @@ class AttentionBlock {
 
   // A tile ahead of the copy, so that the copy does not wait for the page table.
   __device__ __forceinline__ void find_pages(int first) {
-    const auto page_size = unsigned(a_.kv.shape[1]);
 #pragma unroll
     for (int pass = 0; pass < kCopyPasses; ++pass) {
       const int number = first + pass * kCopyRows + int(threadIdx.x) / kCopyLanes;
-      const unsigned key = work_.keys.key(lesser(number, key_count_ - 1));
-      page_[pass] = *a_.page_indices.at(work_.first_entry + key / page_size);
-      slot_[pass] = key % page_size;
+      places_[pass] = work_.find_key(a_, lesser(number, key_count_ - 1));
     }
   }
 
@@ -127,7 +124,7 @@ class AttentionBlock {
     for (int pass = 0; pass < kCopyPasses; ++pass) {
       const int number = first + pass * kCopyRows + int(threadIdx.x) / kCopyLanes;
       T* to = shared_.keys[number % (2 * kKeys)];
-      const T* from = a_.kv.at(page_[pass], slot_[pass]);
+      const T* from = a_.kv.at(places_[pass].page, places_[pass].slot);
       if constexpr (kFullWidth) {
         const int lane_column = int(threadIdx.x) % kCopyLanes * kPack;
 #pragma unroll
@@ -243,10 +240,7 @@ class AttentionBlock {
     __syncthreads();
     if (threadIdx.x % kRowLanes == 0) {
       shared_.row_factor[row] = sum == 0 ? 0.0F : 1.0F / sum;
-      if (row < work_.rows && a_.to.lse.data != nullptr) {
-        *a_.to.lse.at(work_.token(row), work_.split, work_.head(row)) =
-            sum == 0 ? a_.to.empty_lse : (top_ + log2f(sum)) * a_.to.per_log2;
-      }
+      work_.store_lse(a_.to, row, top_, sum);
     }
     __syncthreads();
     scale_rows();
@@ -283,8 +277,7 @@ class AttentionBlock {
   const Work& work_;
   Shared& shared_;
   int key_count_ = 0;  // that any row of the block sees
-  int page_[kCopyPasses] = {};
-  unsigned slot_[kCopyPasses] = {};
+  KeyPlace places_[kCopyPasses] = {};
   FragmentA<T> q_[kRowTiles][kDepthSteps] = {};
   Accumulator out_[kRowTiles][kValueSteps] = {};
 

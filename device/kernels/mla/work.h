@@ -41,6 +41,11 @@ struct SplitKeys {
   }
 };
 
+struct KeyPlace {
+  int page;
+  unsigned slot;
+};
+
 struct Work {
   int split;
   int rows;                // Not positive in a spare block.
@@ -75,6 +80,18 @@ struct Work {
 
   __device__ std::int64_t token(int row) const { return (first_row + row) / heads; }
   __device__ std::int64_t head(int row) const { return (first_row + row) % heads; }
+
+  template <class T>
+  __device__ KeyPlace find_key(const Attention<T>& a, int number) const {
+    const unsigned key = keys.key(number), page_size = unsigned(a.kv.shape[1]);
+    return {*a.page_indices.at(first_entry + key / page_size), key % page_size};
+  }
+
+  // `top` is the row's largest score in base 2, and `sum` that of its weights.
+  __device__ void store_lse(const Results& to, int row, float top, float sum) const {
+    if (row >= rows || to.lse.data == nullptr) return;
+    *to.lse.at(token(row), split, head(row)) = sum == 0 ? to.empty_lse : (top + log2f(sum)) * to.per_log2;
+  }
 
   // How many of the split's keys a row of the block sees.
   __device__ int visible(int row) const {
