@@ -78,8 +78,9 @@ void adopt(Verdict& verdict, const Variant& variant, const Trial& trial) {
   verdict.findings.insert(verdict.findings.end(), trial.findings.begin(), trial.findings.end());
 }
 
-void judge_numbers(const Problem& problem, const Observed& observed, const JudgeOptions& options,
-                   Verdict& verdict) {
+// Gives the variant that the verdict is for.
+Variant judge_numbers(const Problem& problem, const Observed& observed, const JudgeOptions& options,
+                      Verdict& verdict) {
   VariantGroups groups = accepted_variants(problem, options.policy);
   if (options.tolerance) groups = {{groups.front().front()}};
   // A convention that explains the outputs unaided goes before one that needs an allowance.
@@ -103,14 +104,18 @@ void judge_numbers(const Problem& problem, const Observed& observed, const Judge
     }
     if (fewest_modifiers == 0 && !options.all_conventions) break;
   }
-  if (best) return adopt(verdict, *best->first, best->second);
+  if (best) {
+    adopt(verdict, *best->first, best->second);
+    return *best->first;
+  }
 
   const Variant& closest = closest_variant(problem, observed, options, groups);
-  if (!options.diagnose || options.tolerance)
-    return adopt(verdict, closest, run_trial(problem, observed, closest, options));
-  const DiagnosedTrial failed = diagnose(problem, observed, closest, options);
+  const DiagnosedTrial failed = options.diagnose && !options.tolerance
+                                    ? diagnose(problem, observed, closest, options)
+                                    : DiagnosedTrial{run_trial(problem, observed, closest, options)};
   adopt(verdict, closest, failed.trial);
   verdict.diagnosis = failed.diagnosis;
+  return closest;
 }
 
 }  // namespace
@@ -125,7 +130,8 @@ Verdict judge(const Problem& problem, const Observed& observed, const JudgeOptio
     complete = false;
   }
   if (!complete) return verdict;
-  judge_numbers(problem, shaped, options, verdict);
+  const Variant variant = judge_numbers(problem, shaped, options, verdict);
+  if (options.pictures) verdict.pictures = draw_errors(problem, shaped, variant, options, !verdict.ok());
   for (const auto& [name, output] : shaped.outputs) {
     if (!problem.op->has_rank_axis(*problem.op->find_tensor(name))) continue;
     if (const auto finding = compare_ranks(name, output)) verdict.findings.push_back(*finding);

@@ -22,6 +22,7 @@ struct JudgeOptions {
   bool all_conventions = true;         // false: stop at the first that explains the outputs
   bool diagnose = true;
   bool sample_large = false;  // Judge chosen rows past 2^29 output elements or 4·10^11 operations.
+  bool pictures = false;      // Fill in Verdict::pictures.
 };
 
 // What a kernel left behind.

@@ -49,6 +49,12 @@ void fields(Archive& a, Timing& v) {
 }
 
 template <class Archive>
+void fields(Archive& a, ErrorPicture& v) {
+  a("output", v.output)("histogram", v.histogram)("curve", v.curve);
+  a("map", v.map)("rows", v.rows)("columns", v.columns);
+}
+
+template <class Archive>
 void fields(Archive& a, SmallestCase& v) {
   a("id", v.id)("repro", v.repro);
 }
@@ -67,6 +73,7 @@ void fields(Archive& a, CaseResult& v) {
   a("tags", v.tags)("conventions", v.verdict.conventions)("judged_share", v.verdict.judged_share);
   a("findings", v.verdict.findings)("outputs", v.verdict.outputs).maybe("timing", v.timing);
   a.maybe("smallest", v.smallest);
+  if (!Archive::kWrites || !v.verdict.pictures.empty()) a.maybe("pictures", v.verdict.pictures);
   if constexpr (Archive::kWrites) a.derived("weak", v.verdict.weak());
 }
 

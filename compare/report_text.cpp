@@ -39,30 +39,6 @@ std::string format_failures(const Report& report, Index failures_per_op) {
   return text;
 }
 
-std::string format_caveats(const Report& report) {
-  std::map<std::string, Index> skips;
-  std::vector<std::string> weak;
-  Index sampled = 0, outside_domain = 0;
-  for (const CaseResult& result : report.cases) {
-    if (result.status == Status::Skip) ++skips[result.skip_reason];
-    if (result.status == Status::Pass && result.verdict.weak()) weak.push_back(result.id);
-    sampled += Index{result.verdict.judged_share < 1};
-    for (const OutputFigures& output : result.verdict.outputs) outside_domain += output.outside_domain;
-  }
-  std::string text;
-  for (const auto& [reason, count] : skips)
-    text += fmt::format("Skipped {}: {}\n", counted(count, "case"), printable(reason));
-  if (sampled > 0) text += fmt::format("Judged on chosen rows: {}.\n", counted(sampled, "large case"));
-  if (outside_domain > 0)
-    text += fmt::format("Not judged, as any value is legal there: {}.\n", counted(outside_domain, "element"));
-  if (!weak.empty()) {
-    text += fmt::format("Weak, as an output of all zeros would lie in its intervals too: {}, such as {}.\n",
-                        counted(std::ssize(weak), "case"), printable(weak.front()));
-  }
-  if (!report.complete) text += "The run is incomplete.\n";
-  return text;
-}
-
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -147,6 +123,30 @@ std::string format_failure(const CaseResult& result) {
   return "FAIL " + printable(result.id) + "\n" + format_verdict(result.verdict) +
          indented(result.repro.empty() ? "" : "rerun: " + result.repro) +
          indented(result.smallest ? "smallest: " + result.smallest->repro : "");
+}
+
+std::string format_caveats(const Report& report) {
+  std::map<std::string, Index> skips;
+  std::vector<std::string> weak;
+  Index sampled = 0, outside_domain = 0;
+  for (const CaseResult& result : report.cases) {
+    if (result.status == Status::Skip) ++skips[result.skip_reason];
+    if (result.status == Status::Pass && result.verdict.weak()) weak.push_back(result.id);
+    sampled += Index{result.verdict.judged_share < 1};
+    for (const OutputFigures& output : result.verdict.outputs) outside_domain += output.outside_domain;
+  }
+  std::string text;
+  for (const auto& [reason, count] : skips)
+    text += fmt::format("Skipped {}: {}\n", counted(count, "case"), printable(reason));
+  if (sampled > 0) text += fmt::format("Judged on chosen rows: {}.\n", counted(sampled, "large case"));
+  if (outside_domain > 0)
+    text += fmt::format("Not judged, as any value is legal there: {}.\n", counted(outside_domain, "element"));
+  if (!weak.empty()) {
+    text += fmt::format("Weak, as an output of all zeros would lie in its intervals too: {}, such as {}.\n",
+                        counted(std::ssize(weak), "case"), printable(weak.front()));
+  }
+  if (!report.complete) text += "The run is incomplete.\n";
+  return text;
 }
 
 std::string format_summary(const Report& report, Index failures_per_op) {

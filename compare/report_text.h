@@ -20,6 +20,8 @@ std::string format_case(const CaseResult& result);
 // The findings and the diagnosis, indented.
 std::string format_verdict(const Verdict& verdict);
 std::string format_failure(const CaseResult& result);
+// Skips with their reasons, and what else limits what the run shows.
+std::string format_caveats(const Report& report);
 // Failures in full, up to so many for an op; then skips with their reasons, caveats and the counts.
 std::string format_summary(const Report& report, Index failures_per_op);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kassay/compare/picture.h"
 #include "kassay/reference/core/tensor.h"
 
 namespace kassay {
@@ -58,6 +59,7 @@ struct Verdict {
   std::vector<OutputFigures> outputs;
   std::string diagnosis;
   double judged_share = 1;  // below 1 if only chosen rows were judged
+  std::vector<ErrorPicture> pictures;
 
   [[nodiscard]] bool ok() const { return findings.empty(); }
   [[nodiscard]] Index judged() const;

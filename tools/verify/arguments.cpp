@@ -116,6 +116,11 @@ void add_json(CLI::App& app, Arguments& arguments) {
 
 void add_reporting(CLI::App& app, Arguments& arguments) {
   add_json(app, arguments);
+  add_text(app, "--html", "FILE", "Writes the result as one web page, with charts of the errors",
+           [&arguments](const std::string& path) {
+             arguments.html = path;
+             arguments.judging.pictures = true;
+           });
   add_number(app, integer_knob("--max-skipped", "", "Exits 3 if more cases than this are skipped", 0),
              [&arguments](double count) { arguments.max_skipped = static_cast<Index>(count); });
   app.add_flag("-v,--verbose", arguments.verbose, "Prints every case and every failure");

@@ -27,6 +27,7 @@ struct Arguments {
   double shrink_seconds = 5;
 
   std::string json;
+  std::string html;
   std::optional<Index> max_skipped;
   bool verbose = false;
 

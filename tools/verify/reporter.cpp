@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "kassay/compare/report_html.h"
 #include "kassay/compare/report_json.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/harness/text_file.h"
@@ -23,13 +24,14 @@ std::size_t terminal_width() {
 
 void check_report_paths(const Arguments& arguments) {
   if (!arguments.json.empty()) check_writable(arguments.json);
+  if (!arguments.html.empty()) check_writable(arguments.html);
 }
 
 Reporter::Reporter(const Arguments& arguments, Report heading, const std::vector<std::string>& ops)
     : arguments_(arguments),
       report_(std::move(heading)),
       total_(ops.size()),
-      out_(arguments.json == "-" ? stderr : stdout),
+      out_(arguments.json == "-" || arguments.html == "-" ? stderr : stdout),
       live_(isatty(STDERR_FILENO) != 0) {
   for (const std::string& op : ops) ++remaining_[op];
   print(format_header(report_));
@@ -68,6 +70,7 @@ int Reporter::finish() {
     print(fmt::format("More cases were skipped than --max-skipped {} allows.\n", *arguments_.max_skipped));
   }
   if (!arguments_.json.empty()) write_text_file(arguments_.json, to_json(report_));
+  if (!arguments_.html.empty()) write_text_file(arguments_.html, to_html(report_));
   return exit_status(report_, arguments_.max_skipped);
 }
 
