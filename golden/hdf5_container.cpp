@@ -202,8 +202,8 @@ class Hdf5Container final : public Container {
     const double cache = std::min(elements_in_use(array.shape, chunk) * array.bytes, kLargestChunkCache);
     const Handle access = access_list(H5P_DATASET_ACCESS);
     constexpr std::size_t kSlots = 8191;
-    checked(
-        H5Pset_chunk_cache(access, kSlots, static_cast<std::size_t>(std::max(cache, array.chunk_bytes)), 0));
+    checked(H5Pset_chunk_cache(access, kSlots, static_cast<std::size_t>(std::max(cache, array.chunk_bytes)),
+                               0.0));
     dataset.close();
     const auto cached = std::make_shared<Handle>(H5Dopen2(file_, ("/" + path).c_str(), access));
 
