@@ -13,6 +13,9 @@ add_subdirectory(device)
 
 add_subdirectory(tools/harness)
 add_subdirectory(tools/verify)
+if(KASSAY_PYTHON)
+  add_subdirectory(tools/python)
+endif()
 
 include(cmake/Install.cmake)
 

@@ -1,0 +1,145 @@
+// Verdicts and expectations for tensors that the caller holds.
+#include <algorithm>
+
+#include "bindings.h"
+#include "kassay/compare/report_json.h"
+#include "kassay/compare/report_text.h"
+#include "kassay/harness/files.h"
+#include "kassay/reference/catalogue.h"
+#include "kassay/reference/core/codec.h"
+#include "kassay/reference/core/parallel.h"
+
+namespace kassay::python {
+namespace {
+
+// By name: a dtype, and the bits as unsigned integers of its width.
+using Arrays = std::map<std::string, std::pair<std::string, nb::ndarray<nb::ro, nb::device::cpu>>>;
+
+TensorMap to_tensors(const Arrays& arrays) {
+  TensorMap tensors;
+  for (const auto& [name, typed] : arrays) {
+    const auto& [dtype, bits] = typed;
+    const TensorType type{parse_dtype(dtype), Shape(bits.shape_ptr(), bits.shape_ptr() + bits.ndim())};
+    if (bits.itemsize() != static_cast<std::size_t>(bytes_of(type.dtype)))
+      throw nb::type_error("the bits are not as wide as their dtype");
+    tensors[name] =
+        Tensor::view(type, bits.data(), Shape(bits.stride_ptr(), bits.stride_ptr() + bits.ndim()));
+  }
+  return tensors;
+}
+
+// Dense memory on its way to Python.
+struct Result {
+  explicit Result(TensorType its_type)
+      : type(std::move(its_type)),
+        bytes(element_count(type.shape) * bytes_of(type.dtype)),
+        memory(allocate_zeroed(std::max<Index>(bytes, 1))) {}
+
+  void write(Index first, std::span<const double> values) const {
+    encode(type.dtype, values, memory.get() + first * bytes_of(type.dtype));
+  }
+  [[nodiscard]] nb::tuple to_python() const {
+    return nb::make_tuple(name_of(type.dtype), type.shape, byte_array(memory, bytes));
+  }
+
+  TensorType type;
+  Index bytes;
+  std::shared_ptr<std::byte> memory;
+};
+
+nb::tuple check_arrays(const Op& op, const Arrays& inputs, const Arrays& outputs, const Texts& parameters,
+                       const JudgeOptions& judging) {
+  const TensorMap given = to_tensors(inputs), produced = to_tensors(outputs);
+  CaseResult result{op.name, op.name};
+  {
+    const nb::gil_scoped_release released;
+    result.conclude(check(op, given, produced, to_values(parameters), judging));
+  }
+  return nb::make_tuple(to_json(result), format_verdict(result.verdict));
+}
+
+using Parts = std::map<std::string, Result>;
+
+std::map<std::string, Parts> expect_all(const Problem& problem, const Policy& policy) {
+  std::map<std::string, Parts> outputs;
+  for (const auto& [name, type] : problem.outputs) {
+    outputs[name] = {{"value", Result(type)},
+                     {"exact", Result({DType::F64, type.shape})},
+                     {"lo", Result({DType::F32, type.shape})},
+                     {"hi", Result({DType::F32, type.shape})},
+                     {"owned", Result({DType::I8, type.shape})}};
+  }
+  const Acceptance acceptance = acceptance_of(problem, policy);
+  const GoldenOracle oracle(problem, acceptance);
+  parallel_for(oracle.blocks(), [&](Index block) {
+    for (const GoldenRun& run : oracle.expect(block)) {
+      const Parts& parts = outputs.at(run.output);
+      parts.at("value").write(run.first, run.value);
+      parts.at("exact").write(run.first, run.exact);
+      parts.at("lo").write(run.first, run.lo);
+      parts.at("hi").write(run.first, run.hi);
+      std::fill_n(parts.at("owned").memory.get() + run.first, run.value.size(), std::byte{1});
+    }
+  });
+  return outputs;
+}
+
+nb::dict reference(const Op& op, const Arrays& inputs, const Texts& dtypes, const Texts& parameters,
+                   const JudgeOptions& judging) {
+  check_policy(judging.policy, {&op});
+  ProblemRequest request{to_tensors(inputs)};
+  std::vector<DType> seen;
+  for (const auto& [name, tensor] : request.inputs) seen.push_back(tensor.dtype());
+  for (const auto& [name, dtype] : dtypes) seen.push_back(request.dtypes[name] = parse_dtype(dtype));
+  for (const TensorDeclaration& output : op.outputs) request.optional.insert(output.name);
+  request.parameters = resolve_policy(judging.policy, op, seen).parameters;
+  request.parameters.update(to_values(parameters));
+
+  std::map<std::string, Parts> outputs;
+  {
+    const nb::gil_scoped_release released;
+    outputs = expect_all(pinned_for_golden(make_problem(op, request)), judging.policy);
+  }
+  nb::dict expected;
+  for (const auto& [name, parts] : outputs) {
+    const nb::dict arrays;
+    for (const auto& [part, result] : parts) arrays[part.c_str()] = result.to_python();
+    expected[name.c_str()] = arrays;
+  }
+  return expected;
+}
+
+nb::dict case_inputs(const std::string& id, std::uint64_t seed) {
+  const Problem problem = instantiate(parse_case(id), seed);
+  nb::dict inputs;
+  for (const auto& [name, tensor] : problem.inputs) {
+    const Result result(tensor.type());
+    tensor.read_bits(0, tensor.size(), result.memory.get());
+    inputs[name.c_str()] = result.to_python();
+  }
+  return inputs;
+}
+
+}  // namespace
+
+void bind_judging(nb::module_& module) {
+  nb::class_<Tolerance>(module, "Tolerance").def(nb::init<double, double, double>());
+  nb::class_<JudgeOptions>(module, "Judging")
+      .def(
+          "__init__",
+          [](JudgeOptions* self, const std::string& convention, const std::vector<std::string>& allow,
+             bool statistics, const std::optional<Tolerance>& tolerance) {
+            new (self) JudgeOptions{{convention, allow}, statistics, tolerance};
+          },
+          nb::arg("convention"), nb::arg("allow"), nb::arg("statistics"), nb::arg("tolerance").none())
+      .def_prop_ro("convention", [](const JudgeOptions& judging) { return judging.policy.convention; });
+  module.def("check", check_arrays);
+  module.def("reference", reference);
+  module.def("case_inputs", case_inputs);
+  module.def("case_parameters", [](const std::string& id) {
+    const Values parameters = instantiate(parse_case(id), 0).parameters;
+    return Texts(parameters.begin(), parameters.end());
+  });
+}
+
+}  // namespace kassay::python

@@ -1,0 +1,124 @@
+"""Other libraries' arrays, to and from bits in host memory. PyTorch is imported only where it is used."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (gives NumPy the names of bf16 and fp8)
+import numpy as np
+from numpy.typing import NDArray
+
+from kassay import _core
+from kassay._core import InputError
+
+# A PyTorch, JAX, CuPy or NumPy array.
+Array = Any
+
+# As NumPy and PyTorch both spell them.
+LONG_NAMES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3fn": "float8_e4m3fn",
+    "e4m3fnuz": "float8_e4m3fnuz",
+    "e5m2": "float8_e5m2",
+    "e5m2fnuz": "float8_e5m2fnuz",
+    "i8": "int8",
+    "i32": "int32",
+    "f64": "float64",
+}
+
+
+def is_torch(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def choose_library(tensors: str | None) -> str:
+    has_torch = importlib.util.find_spec("torch") is not None
+    if tensors is None:
+        return "torch" if has_torch else "numpy"
+    if tensors not in ("torch", "numpy"):
+        _core.reject_unknown("kind of tensors", tensors, ["torch", "numpy"])
+    if tensors == "torch" and not has_torch:
+        raise InputError("PyTorch is not installed: install it, or ask for tensors='numpy'")
+    return tensors
+
+
+def spelling(dtype: object) -> str:
+    """The name of a dtype from any library, or of a scalar type such as numpy.float16."""
+    name = np.dtype(dtype).name if isinstance(dtype, (type, np.dtype)) else str(dtype)
+    return name.removeprefix("torch.")
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """A view if the array is in host memory, else a copy."""
+    if is_torch(array):
+        import torch
+
+        if array.layout != torch.strided or array.is_meta:
+            raise InputError(f"it is no dense tensor with data, but {array.layout} on {array.device}")
+        host = array.detach().resolve_neg().cpu()
+        integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(host.element_size())
+        name = spelling(host.dtype)
+        if name not in LONG_NAMES.values() and name != "int64":
+            _core.dtype_name(name)
+        return np.asarray(host.view(integer).numpy().view(name))
+    if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):  # CuPy copies only when told to.
+        return np.asarray(array.get())
+    if hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
+        return np.from_dlpack(array)
+    return np.asarray(array, np.float32 if type(array) is float else None)
+
+
+def from_numpy(array: NDArray[Any], library: str, device: object = "cpu") -> Array:
+    if library == "numpy":
+        return array
+    import torch
+
+    bits = array.view(f"i{array.itemsize}")
+    return torch.from_numpy(bits).view(getattr(torch, array.dtype.name)).to(device)  # type: ignore[call-overload, unused-ignore]
+
+
+def from_dense(dense: tuple[str, Sequence[int], NDArray[Any]]) -> NDArray[Any]:
+    dtype, shape, data = dense
+    return data.view(LONG_NAMES[dtype]).reshape(shape)
+
+
+def address_of(array: Array) -> int | None:
+    """Where the first element is; None if there is none, or the library's arrays cannot be overwritten."""
+    if is_torch(array):
+        return int(array.data_ptr()) if array.numel() else None
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data if array.size else None
+    pointer = getattr(getattr(array, "data", None), "ptr", None)
+    return pointer if pointer and array.size else None
+
+
+def _bits(array: Array) -> tuple[str, NDArray[Any]]:
+    host = np.atleast_1d(to_numpy(array))
+    if host.dtype == np.int64:  # what both libraries make of a list of indices
+        narrow = host.astype(np.int32)
+        if not np.array_equal(narrow, host):
+            raise InputError("it has values that do not fit in i32")
+        host = narrow
+    if not host.dtype.isnative or any(stride % host.itemsize for stride in host.strides):
+        host = host.astype(host.dtype.newbyteorder("="), order="C")
+    return _core.dtype_name(host.dtype.name), host.view(f"u{host.itemsize}")
+
+
+def bits_of(arrays: Mapping[str, Array], kind: str) -> dict[str, tuple[str, NDArray[Any]]]:
+    """What the judge takes. None stands for an optional tensor that is absent."""
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"{kind}s must be a dict from names to tensors, not {type(arrays).__name__}")
+    converted = {}
+    for name, array in arrays.items():
+        try:
+            if array is not None:
+                converted[name] = _bits(array)
+        except InputError as error:
+            raise InputError(f"{kind} {name}: {error}") from None
+    return converted

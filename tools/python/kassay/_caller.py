@@ -1,0 +1,187 @@
+"""Calls a Python kernel for the harness: its arguments by name, its returned tensors, its exceptions."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import traceback
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kassay import _core
+from kassay._arrays import (
+    LONG_NAMES,
+    Array,
+    address_of,
+    choose_library,
+    from_numpy,
+    is_torch,
+    spelling,
+    to_numpy,
+)
+from kassay._core import InputError
+from kassay._devices import Device, Placed, view_of
+from kassay._kernel import Kernel, Unsupported
+
+# kassay_status
+OK, DECLINED, FAILED = range(3)
+# A kernel gets these only if it names them.
+CONTEXT = ("op", "rank", "world", "stream")
+MOST_MESSAGE_BYTES = 8000
+
+
+class BadResult(Exception):
+    """The kernel returned something that cannot be its outputs."""
+
+
+def _explain(error: BaseException) -> str:
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
+    # The end of a traceback says the most.
+    tail = text.encode(errors="backslashreplace")[-(MOST_MESSAGE_BYTES - 1500) :]
+    return f"{headline.encode(errors='backslashreplace').decode()}\n{tail.decode(errors='ignore')}"
+
+
+def _holds(placed: Placed, address: int | None) -> bool:
+    start = address_of(placed.block)
+    return address is not None and start is not None and start <= address < start + len(placed.block)
+
+
+class Caller:
+    """One kernel as one op. `fixed` names the parameters that the user set for the whole run."""
+
+    def __init__(self, kernel: Kernel, op: str, device: Device, fixed: Collection[str]) -> None:
+        self.kernel = kernel
+        self._op = _core.find_op(op)
+        self._device = device
+        self._library = choose_library(kernel.tensors)
+        self._inputs = [tensor.name for tensor in self._op.inputs]
+        self._outputs = [tensor.name for tensor in self._op.outputs]
+        self._parameters = {parameter.name: parameter for parameter in self._op.parameters}
+        self._fixed = {*fixed, *self._op.preset_parameters(kernel.convention)}
+        self._read_signature()
+
+    def _read_signature(self) -> None:
+        function = self.kernel.function
+        try:
+            signature = inspect.signature(getattr(function, "forward", function))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{function!r} does not name its arguments: wrap it in a function that does"
+            ) from None
+        offered = [*self._inputs, *self._outputs, *self._parameters]
+        self._taken: list[str] = []
+        self._defaults: set[str] = set()
+        for name, argument in signature.parameters.items():
+            if argument.kind is argument.VAR_KEYWORD:
+                # By Python's custom, **_ ignores what it gets.
+                self._taken += [] if name.startswith("_") else offered
+            elif argument.kind is argument.VAR_POSITIONAL:
+                continue
+            elif argument.kind is argument.POSITIONAL_ONLY:
+                raise InputError(
+                    f"the kernel's argument {name} is positional-only, and they are passed by name"
+                )
+            elif name in offered or name in CONTEXT:
+                self._taken.append(name)
+                self._defaults |= set() if argument.default is argument.empty else {name}
+            elif argument.default is argument.empty:
+                _core.reject_unknown(f"{self._op.name} kernel argument", name, [*offered, *CONTEXT])
+
+    def _decline_what_it_ignores(self, tensors: Mapping[str, Placed], texts: Mapping[str, str]) -> None:
+        for tensor in self._op.inputs:
+            if tensor.optional and tensor.name in tensors and tensor.name not in self._taken:
+                raise Unsupported(f"it takes no argument {tensor.name}")
+        for name, text in texts.items():
+            default = self._parameters[name].default
+            if default not in (None, text) and name not in self._taken and name not in self._fixed:
+                raise Unsupported(f"it takes no argument {name}, which this case changes from {default}")
+
+    def _arguments(self, tensors: Mapping[str, Placed], others: Mapping[str, object]) -> dict[str, object]:
+        return {
+            name: view_of(tensors[name], self._library) if name in tensors else others.get(name)
+            for name in self._taken
+            if name in tensors or name in others or name not in self._defaults
+        }
+
+    def _by_output(self, returned: object) -> dict[str, Array]:
+        if isinstance(returned, Mapping):
+            named = dict(returned)
+        else:
+            values = returned if isinstance(returned, (tuple, list)) else [returned]
+            if len(values) > len(self._outputs):
+                raise BadResult(
+                    f"it returned {len(values)} values for the outputs {', '.join(self._outputs)}"
+                )
+            named = dict(zip(self._outputs, values))
+        for name in named:
+            if name not in self._outputs:
+                raise BadResult(f"it returned {name!r}, but the outputs are {', '.join(self._outputs)}")
+        return {name: value for name, value in named.items() if value is not None}
+
+    def _check_result(self, name: str, value: Array, tensors: Mapping[str, Placed]) -> None:
+        if not hasattr(value, "dtype") or not hasattr(value, "shape"):
+            raise BadResult(f"it returned a {type(value).__name__} for {name}, not a tensor")
+        placed = tensors[name]
+        dtype, shape = spelling(value.dtype), list(value.shape)
+        fits = [n for n in shape if n != 1] == [n for n in placed.shape if n != 1]
+        if dtype != LONG_NAMES[placed.dtype] or not fits:
+            raise BadResult(
+                f"it returned {name} as {dtype} {shape}, not {LONG_NAMES[placed.dtype]} {list(placed.shape)}"
+            )
+        for source in self._inputs:
+            if source in tensors and tensors[source].block is not placed.block:
+                if _holds(tensors[source], address_of(value)):
+                    raise BadResult(
+                        f"it returned the memory of its input {source} as {name}, without being declared in "
+                        f"place: inplace={{{name!r}: {source!r}}}"
+                    )
+
+    def _store(self, value: Array, placed: Placed) -> None:
+        if math.prod(placed.shape) == 0:
+            return
+        if isinstance(placed.block, np.ndarray):
+            np.copyto(view_of(placed, "numpy"), to_numpy(value).reshape(placed.shape))
+            return
+        output = view_of(placed, "torch")
+        value = value.detach() if is_torch(value) else from_numpy(to_numpy(value).copy(), "torch")
+        if value.data_ptr() != output.data_ptr() or value.stride() != output.stride():
+            output.copy_(value.reshape(placed.shape))
+
+    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> None:
+        results = self._by_output(returned)
+        for name, value in results.items():
+            if name in tensors:
+                self._check_result(name, value, tensors)
+                self._store(value, tensors[name])
+        for tensor in self._op.outputs:
+            name = tensor.name
+            if name in tensors and name not in (*results, *self._taken, *self.kernel.inplace):
+                missing = f"it neither returns {name} nor takes it as an argument"
+                raise Unsupported(missing) if tensor.optional else BadResult(missing)
+
+    def __call__(
+        self,
+        places: Mapping[str, Sequence[Any]],
+        texts: Mapping[str, str],
+        rank: int,
+        world: int,
+        stream: int,
+    ) -> tuple[int, str]:
+        tensors = {name: Placed(*place) for name, place in places.items()}
+        others: dict[str, object] = {name: self._parameters[name].parse(text) for name, text in texts.items()}
+        others |= {"op": self._op.name, "rank": rank, "world": world, "stream": stream}
+        try:
+            self._decline_what_it_ignores(tensors, texts)
+            with self._device.running_on(stream):
+                self._deliver(self.kernel.function(**self._arguments(tensors, others)), tensors)
+        except Unsupported as error:
+            return DECLINED, str(error).encode(errors="backslashreplace").decode()
+        except BadResult as error:
+            return FAILED, str(error)
+        except (Exception, SystemExit) as error:
+            return FAILED, _explain(error)
+        return OK, ""

@@ -1,0 +1,49 @@
+"""What a Python kernel declares about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kassay._options import Names
+
+
+class Unsupported(Exception):
+    """A kernel raises this to decline a case. The report shows the message as the reason for the skip."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A callable with its declarations. It can still be called as before."""
+
+    function: Callable[..., Any]
+    op: Names = ()  # names, families or globs; none: whichever it is verified as
+    convention: str = ""  # It is held to this convention or preset; empty: to any that is accepted.
+    inplace: Mapping[str, str] = field(default_factory=dict)  # outputs that always are these inputs
+    may_alias: bool = False  # It is also right when an output is its input, and gets the inplace=1 cases.
+    deterministic: bool = True  # False: two runs may give different bits, and each is judged alone.
+    graph: bool = False  # It can be captured and replayed, and gets the graph=1 cases.
+    tensors: str | None = None  # "torch" or "numpy"; by default PyTorch's if it is installed
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.function(*arguments, **named)
+
+
+def kernel(
+    op: Names = (),
+    *,
+    convention: str = "",
+    inplace: Mapping[str, str] | None = None,
+    may_alias: bool = False,
+    deterministic: bool = True,
+    graph: bool = False,
+    tensors: str | None = None,
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """A decorator that says which op a function computes, and how. See Kernel for the keywords."""
+    if callable(op):
+        raise TypeError('kassay.kernel takes the op first, as in @kassay.kernel("rmsnorm")')
+    aliases = dict(inplace or {})
+    return lambda function: Kernel(
+        function, op, convention, aliases, may_alias, deterministic, graph, tensors
+    )

@@ -1,0 +1,58 @@
+"""Keyword arguments, as the core takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from kassay import _core
+from kassay._arrays import spelling
+from kassay._core import InputError
+
+# One name, several with commas between them, or a list.
+Names = str | Iterable[str]
+
+
+def names_of(names: object) -> list[str]:
+    if names is None:
+        return []
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    if isinstance(names, Iterable) and not isinstance(names, type):
+        return [name for item in names for name in names_of(item)]
+    return [spelling(names)]
+
+
+def texts_of(parameters: Mapping[str, object]) -> dict[str, str]:
+    """None leaves a parameter at its default. A scalar of any library gives its exact value."""
+    return {
+        name: str(value.item() if hasattr(value, "item") else value)
+        for name, value in parameters.items()
+        if value is not None
+    }
+
+
+def make_judging(
+    convention: str | None,
+    allow: Names,
+    statistics: bool = True,
+    limits: tuple[float | None, float | None, float | None] = (None, None, None),
+) -> _core.Judging:
+    given = [limit for limit in limits if limit is not None]
+    if not all(0 <= limit < float("inf") for limit in given):
+        raise InputError("atol, rtol and ulp must be finite, and not negative")
+    tolerance = _core.Tolerance(*(float(limit or 0) for limit in limits)) if given else None
+    return _core.Judging(convention or "", names_of(allow), bool(statistics), tolerance)
+
+
+def make_selection(
+    what: Names, suite: str | None, dtype: object, skip: Names, seed: int, parameters: Mapping[str, object]
+) -> _core.Selection:
+    """`what` is op names, families and globs; or else case ids, which have a slash."""
+    items = [what] if isinstance(what, str) else list(what)
+    ids = [str(item) for item in items if "/" in item]
+    if not items or 0 < len(ids) < len(items):
+        raise InputError("give one or more ops, or else one or more case ids")
+    if not 0 <= seed < 2**53:
+        raise InputError(f"seed must be from 0 to 2^53 - 1, not {seed}")
+    ops = ["all"] if ids else names_of(items)
+    return _core.Selection(ops, ids, suite, names_of(dtype), names_of(skip), int(seed), texts_of(parameters))

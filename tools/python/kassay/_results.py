@@ -1,0 +1,113 @@
+"""Verdicts and reports. Their fields are those of the JSON report."""
+
+from __future__ import annotations
+
+import json
+import os
+import unittest
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kassay import _core
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason to fail: the test that failed, on which tensor, and how."""
+
+    test: str
+    tensor: str
+    message: str
+
+
+class CaseResult:
+    """What became of one case. It is true if the case passed."""
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self.data = data
+        self.id: str = data["id"]
+        self.op: str = data["op"]
+        self.status: str = data["status"]
+        self.ok: bool = self.status == "pass"
+        self.reason: str = data["reason"]
+        self.convention: str = data["convention"]
+        self.conventions: list[str] = data["conventions"]
+        self.diagnosis: str = data["diagnosis"]
+        self.repro: str = data["repro"]
+        self.findings = [Finding(f["test"], f["tensor"], f["message"]) for f in data["findings"]]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        detail = self.convention if self.ok else self.reason
+        return f"<{self.status} {self.id}: {detail}>"
+
+
+class Verdict(CaseResult):
+    """The result of `check`. As text it is the whole verdict."""
+
+    def __init__(self, data: Mapping[str, Any], details: str, empty: bool) -> None:
+        # A kernel that rightly wrote nothing differs from outputs that could not be judged.
+        super().__init__({**data, "status": "pass", "reason": ""} if empty and not data["findings"] else data)
+        self._details = details
+
+    def __str__(self) -> str:
+        if self.ok:
+            return f"{self.op} is right: {', '.join(self.conventions)}"
+        if self.status == "skip":
+            return f"{self.op} was not judged: {self.reason}"
+        return (
+            f"{self.op} is wrong (closest convention: {self.convention or 'none'})\n{self._details}".rstrip()
+        )
+
+
+class Report:
+    """The result of `verify`. It is true if a case passed, none failed, and the run came to its end."""
+
+    def __init__(self, text: str) -> None:
+        self._json = text
+        self.data: dict[str, Any] = json.loads(text)
+        self.ok: bool = _core.exit_status(text) == 0
+        self.complete: bool = self.data["complete"]
+        self.cases = [CaseResult(case) for case in self.data["cases"]]
+        self.passed = [case for case in self.cases if case.status == "pass"]
+        self.failed = [case for case in self.cases if case.status == "fail"]
+        self.skipped = [case for case in self.cases if case.status == "skip"]
+        # For each op, the conventions that explain all of its passing cases.
+        self.conventions: dict[str, list[str]] = self.data.get("conventions", {})
+
+    def assert_ok(self) -> None:
+        """Fails a test with the report as its message. A single case that was declined skips the test."""
+        __tracebackhide__ = True
+        if len(self.cases) == len(self.skipped) == 1:
+            raise unittest.SkipTest(self.skipped[0].reason)
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JUnit for a path that ends in .xml, a page for .html, and otherwise JSON."""
+        _core.save_report(self._json, os.fspath(path))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return _core.format_report(self._json).rstrip()
+
+    def __repr__(self) -> str:
+        return f"<Report: {len(self.passed)} passed, {len(self.failed)} failed, {len(self.skipped)} skipped>"
+
+
+class DeviceLost(RuntimeError):
+    """This process can use the device no more. `report` has the cases so far; the last one lost it."""
+
+    def __init__(self, report: Report, cause: str) -> None:
+        last = report.cases[-1]
+        super().__init__(
+            f"the device was lost in {last.id}: {cause}\n{last.reason}\n"
+            "`verify --kernel MODULE:FUNCTION` goes on past such a case, in a new process."
+        )
+        self.report = report
+        self.case = last.id

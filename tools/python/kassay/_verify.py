@@ -1,0 +1,75 @@
+"""Runs a suite on a callable, in this process."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kassay import _core
+from kassay._kernel import Kernel
+from kassay._options import Names, make_judging, make_selection
+from kassay._results import DeviceLost, Report
+from kassay._target import Target, name_of
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def verify(
+    op: Names,
+    kernel: Callable[..., Any],
+    *,
+    device: object = "auto",
+    suite: str | None = None,
+    dtype: object = None,
+    skip: Names = (),
+    seed: int = 0,
+    convention: str | None = None,
+    allow: Names = (),
+    statistics: bool = True,
+    atol: float | None = None,
+    rtol: float | None = None,
+    ulp: float | None = None,
+    inplace: Mapping[str, str] | None = None,
+    may_alias: bool | None = None,
+    deterministic: bool | None = None,
+    graph: bool | None = None,
+    tensors: str | None = None,
+    **parameters: object,
+) -> Report:
+    """Runs the op's cases on `kernel`, with guard zones, poison, strides and repeat runs.
+
+    `op` is op names, families or globs; or else case ids. The kernel gets the inputs, outputs and parameters
+    that it names, and returns its outputs or writes into those that it was given.
+
+    From `device` to `ulp`, the keywords are the flags of the `verify` command; `inplace` to `tensors` override
+    what a Kernel declares; and any other sets that parameter of the op in every case.
+
+    Raises DeviceLost if a case leaves the GPU unusable.
+    """
+    if not callable(kernel):
+        raise TypeError(f"the kernel must be callable, not {type(kernel).__name__}")
+    declarations = _given(
+        inplace=inplace, may_alias=may_alias, deterministic=deterministic, graph=graph, tensors=tensors
+    )
+    declared = dataclasses.replace(kernel if isinstance(kernel, Kernel) else Kernel(kernel), **declarations)
+    selection = make_selection(op, suite, dtype, skip, seed, parameters)
+    judging = make_judging(convention, allow, statistics, (atol, rtol, ulp))
+    target = Target(name_of(declared), [declared], str(device), selection, judging)
+
+    options = _given(device=target.device.name, seed=seed or None, convention=convention, allow=allow or None)
+    options |= _given(statistics=None if statistics else False, atol=atol, rtol=rtol, ulp=ulp)
+    keywords = ", ".join(f"{name}={value!r}" for name, value in (options | declarations | parameters).items())
+    shown = target.name if target.name.isidentifier() else "kernel"
+
+    run = _core.Run(target, selection, judging)
+    for case in run.ids():
+        if run.run_next(f"kassay.verify({case!r}, {shown}, {keywords})") != "fail":
+            continue
+        try:
+            target.device.synchronize()
+        except RuntimeError as error:
+            raise DeviceLost(Report(run.report_json()), str(error).partition("\n")[0]) from None
+    return Report(run.report_json())
