@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kassay/reference/core/codec.h"
 #include "kassay/reference/norm/arrays.h"
 #include "kassay/reference/norm/row.h"
 
@@ -39,6 +40,19 @@ std::vector<Index> left_out(const Variant& variant, Index width, Index vector) {
   return columns;
 }
 
+std::vector<double> weights(const Problem& problem, const Variant& variant) {
+  const Tensor& weight = problem.input("weight");
+  std::vector<double> values = weight.values();
+  if (variant.is("weight-rounded"))
+    std::ranges::transform(values, values.begin(), Rounder(problem.dtype("T")));
+  if (variant.is("weight-read-as-t")) {
+    std::vector<std::byte> bits(weight.size() * bytes_of(weight.dtype()));
+    weight.read_bits(0, weight.size(), bits.data());
+    decode(problem.dtype("T"), bits.data(), values);
+  }
+  return values;
+}
+
 Interval squares_of(const Arrays& v) {
   return {v.exact.square().sum(), v.lo.max(-v.hi).max(0.0).square().sum(), v.hi.max(-v.lo).square().sum()};
 }
@@ -59,7 +73,7 @@ Normaliser::Normaliser(const Problem& problem, const Variant& variant, bool roun
       offset_(problem.parameters.has("weight_offset") ? problem.parameters.real("weight_offset") : 0),
       // The additions, each square, the division by n, eps as an fp32 number, and adding it.
       sum_error_(roundings(sum_depth(width_, variant) + 3) + kMathError),
-      gain_(problem.input("weight").values()),
+      gain_(weights(problem, variant)),
       normalised_(problem.dtype("T"), variant, round_norm),
       step_(problem.dtype("T"), variant) {
   // Two 16-bit values multiply exactly, so there ties are real. An offset adds two roundings at most.
@@ -68,13 +82,15 @@ Normaliser::Normaliser(const Problem& problem, const Variant& variant, bool roun
   if (problem.has("bias")) bias_ = problem.input("bias").values();
   for (double& gain : gain_) gain += offset_;
 
+  const Index vector = 16 / bytes_of(problem.dtype("T"));
   if (variant.is("divisor-n-minus-1")) divisor_ = std::max(divisor_ - 1, 1.0);
+  if (variant.is("divisor-padded")) divisor_ = static_cast<double>(ceil_div(width_, vector) * vector);
   if (variant.is("sum-not-mean")) divisor_ = 1;
   if (variant.is("eps-ignored")) eps_inside_ = 0;
   if (variant.is("eps-outside-root")) std::swap(eps_inside_, eps_outside_);
   if (variant.is("mean-square-16-bit"))
     round_mean_.emplace(problem.dtype("T") == DType::F16 ? DType::F16 : DType::BF16);
-  left_out_ = left_out(variant, width_, 16 / bytes_of(problem.dtype("T")));
+  left_out_ = left_out(variant, width_, vector);
   if (variant.is("first-head-weight")) gain_.resize(width_);
   for (Index i = 0; std::ssize(gain_) < width_; ++i) gain_.push_back(gain_[i]);
 

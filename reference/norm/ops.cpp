@@ -138,6 +138,7 @@ Op rmsnorm(const char* name, Form form) {
   op.presets = presets(form);
   op.resolve = norm::resolve_row;
   op.oracle = norm::make_norm_oracle;
+  op.explain = norm::explain_zero_rows;
   if (form.quantises) add_quantiser(op, form.smooths);
   if (form.adds) add_residual(op);
   return op;

@@ -1,6 +1,7 @@
 #include "kassay/reference/norm/oracle.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kassay/reference/core/text.h"
 #include "kassay/reference/norm/row.h"
@@ -124,6 +125,27 @@ class NormOracle {
 Oracle make_norm_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs) {
   const auto oracle = std::make_shared<const NormOracle>(problem, variant, outputs);
   return {oracle->blocks(), [oracle](Index block, const Sink& sink) { oracle->expect(block, sink); }};
+}
+
+std::string explain_zero_rows(const Problem& problem, const TensorMap& outputs, std::string_view output,
+                              const Spans& wrong) {
+  if (wrong.empty() || (output != "y" && output != "q")) return "";
+  const Index width =
+      problem.parameters.has("head_dim") ? problem.parameters.integer("head_dim") : problem.dim("n");
+  Index checked = 0;
+  for (const Span& span : wrong) {
+    for (Index first = std::max(checked, span.begin / width * width); first < span.end; first += width) {
+      const std::vector<double> got = outputs.find(output)->second.values(first, width);
+      if (!std::ranges::all_of(got, [](double value) { return value == 0; })) return "";
+      std::vector<double> v = problem.input("x").values(first, width);
+      if (problem.has("residual"))
+        std::ranges::transform(v, problem.input("residual").values(first, width), v.begin(), std::plus());
+      if (!(std::inner_product(v.begin(), v.end(), v.begin(), 0.0) > format_of(DType::F16).max)) return "";
+      checked = first + width;
+    }
+  }
+  return "Each wrong row is all zeros and has squares that add up past 65,504, as if they were summed in "
+         "f16.";
 }
 
 }  // namespace kassay::norm

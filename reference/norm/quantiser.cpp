@@ -32,7 +32,9 @@ Quantiser::Quantiser(const Problem& problem, const Variant& variant, const Tenso
       round_scale_(variant.rounder(scale_type_)),
       round_code_(variant.rounder(q_)),
       step_(problem.dtype("T"), variant),
+      measured_columns_(variant.is("maximum-without-tail") && n_ > 8 ? n_ - n_ % 8 : n_),
       signed_maximum_(variant.is("signed-maximum")),
+      maximum_of_y_(variant.is("maximum-before-xscale")),
       inverse_stored_(variant.is("inverse-scale")),
       divides_by_zero_(variant.is("zero-row-divided")) {
   if (problem.has("xscale")) xscale_ = problem.input("xscale").values();
@@ -67,8 +69,10 @@ void Quantiser::expect(IntervalRow& z, Index first_row, const Sink& sink) const 
 
 // max|z|. Its exact value is NaN if the row has a special answer.
 Interval Quantiser::largest(const IntervalRow& z, Span row) const {
-  const Arrays a(z, row);
-  if (!std::isfinite((a.exact + a.lo + a.hi).sum())) return anything(kNaN);
+  if (const Arrays all(z, row); !std::isfinite((all.exact + all.lo + all.hi).sum())) return anything(kNaN);
+  IntervalRow y(maximum_of_y_ ? n_ : 0);
+  y.fill([&](Index i) { return z[row.begin + i] * (1 / xscale_[i]); });
+  const Arrays a = maximum_of_y_ ? Arrays(y, {0, n_}) : Arrays(z, {row.begin, row.begin + measured_columns_});
   const double mirror = signed_maximum_ ? 0 : -1;
   return {a.exact.max(mirror * a.exact).maxCoeff(), at_least(a.lo.max(mirror * a.hi).maxCoeff(), 0),
           a.hi.max(mirror * a.lo).maxCoeff()};
@@ -85,8 +89,9 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
     return anything(kNaN);
   }
   if (amax.hi == 0) {
-    set_codes(divides_by_zero_ ? or_nan(any_finite(q_)) : exactly(0));
-    return divides_by_zero_ ? or_nan(exactly(0)) : any_finite(scale_type_, floor_);
+    const Interval zero_over_zero = q_ == DType::I8 ? any_finite(q_) : kMustBeNaN;
+    set_codes(divides_by_zero_ && floor_ == 0 ? zero_over_zero : exactly(0));
+    return any_finite(scale_type_, floor_);
   }
 
   const auto scale_for = [this](double x) { return at_least(x / divisor_, floor_); };
@@ -95,7 +100,7 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
   // A row that flushing may empty, or whose scale it may, can be treated as a zero row.
   const bool may_vanish = amax.lo == 0 || scale.lo < kF32MinNormal;
   const Interval applied = applied_scale(z, row, row_number, scale);
-  if (is_normal_fp32(applied) && !(may_vanish && kernel_scales_ == nullptr)) {
+  if (is_normal_fp32(applied) && (!may_vanish || applied.lo == applied.hi)) {
     z.fill(row, [this, &z, inverse_scale = inverse(applied)](Index i) { return code(z[i], inverse_scale); });
     if (step_.relative > 0) z.fill(row, [&](Index i) { return step_.after(1, z[i]); });
   } else {
@@ -109,7 +114,10 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
 Interval Quantiser::applied_scale(const IntervalRow& z, Span row, Index row_number, Interval scale) const {
   if (kernel_scales_ == nullptr || inverse_stored_) return hull(scale, rounded(scale, round_scale_));
   const Interval stored = exactly(kernel_scales_->at(row_number));
-  if (scale_type_ == DType::F32 || !is_normal_fp32(stored)) return stored;
+  // Zero or an infinity is either what the scale rounds to, and then says nothing of the codes, or plain
+  // wrong.
+  if (!is_normal_fp32(stored)) return hull(scale, rounded(scale, round_scale_));
+  if (scale_type_ == DType::F32) return stored;
   // A 16-bit scale was applied either as stored or before it was rounded, but in one way for the whole row.
   if (!is_normal_fp32(scale) || kernel_codes_ == nullptr || step_.relative > 0) return hull(scale, stored);
   const std::vector<double> codes = kernel_codes_->values(row_number * n_, n_);

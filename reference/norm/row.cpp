@@ -27,6 +27,10 @@ std::vector<Behaviour> normaliser_allowances() {
 std::vector<Behaviour> normaliser_bugs() {
   return {
       {"divisor-n-minus-1", "Matches if the sum of squares is divided by n - 1, not n."},
+      {"divisor-padded", "Matches if the divisor is n rounded up to whole 16-byte vectors."},
+
+      {"weight-rounded", "Matches if an f32 weight is first rounded to T."},
+      {"weight-read-as-t", "Matches if the bytes of an f32 weight are read as T."},
       {"sum-not-mean", "Matches if the sum of squares is not divided by n."},
       {"eps-ignored", "Matches if eps is left out."},
       {"eps-outside-root", "Matches if eps is added outside the square root."},
@@ -44,9 +48,13 @@ std::vector<Behaviour> quantiser_bugs(bool has_xscale) {
       {"qmax-128", "Matches if the scale is max|z| / 128, not max|z| / qmax."},
 
       {"signed-maximum", "Matches if the scale comes from max z, not max|z|."},
+      {"maximum-without-tail", "Matches if the columns after the last whole 8 are left out of max|z|."},
       {"inverse-scale", "Matches if yscale holds the reciprocal of the scale."},
       {"zero-row-divided", "Matches if an all-zero row is divided by its scale of zero."}};
-  if (has_xscale) bugs.push_back({"xscale-divided", "Matches if y is divided by xscale, not multiplied."});
+  if (has_xscale) {
+    bugs.push_back({"xscale-divided", "Matches if y is divided by xscale, not multiplied."});
+    bugs.push_back({"maximum-before-xscale", "Matches if the scale comes from max|y|, before xscale."});
+  }
 
   return bugs;
 }

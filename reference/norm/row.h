@@ -95,7 +95,8 @@ class Quantiser {
   Rounder round_scale_, round_code_;
   StepError step_;
   // For known bugs.
-  bool signed_maximum_, inverse_stored_, divides_by_zero_;
+  Index measured_columns_;
+  bool signed_maximum_, maximum_of_y_, inverse_stored_, divides_by_zero_;
 };
 
 // Declarations that go with the two classes, which implement them.
