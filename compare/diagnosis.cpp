@@ -77,7 +77,12 @@ Lines explain(const Failure& failure) {
 DiagnosedTrial diagnose(const Problem& problem, const Observed& observed, const Variant& closest,
                         const JudgeOptions& options) {
   const Failure failure = survey_failure(problem, observed, closest, options);
-  return {failure.trial, failure.trial.ok() ? "" : join(explain(failure), "\n")};
+  try {
+    return {failure.trial, failure.trial.ok() ? "" : join(explain(failure), "\n")};
+  } catch (const std::exception& error) {
+    // The verdict stands whatever goes wrong in explaining it.
+    return {failure.trial, fmt::format("The diagnosis broke off: {}", error.what())};
+  }
 }
 
 }  // namespace kassay

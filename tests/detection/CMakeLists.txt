@@ -1,5 +1,7 @@
 find_package(CLI11 REQUIRED)
 
+kassay_test(diagnosis kassay_harness)
+
 set(families ${KASSAY_KERNEL_FAMILIES})
 if(NOT families)
   file(GLOB families RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *)
