@@ -25,11 +25,16 @@ Uncertain Uncertain::stored(Matrix values) {
   return {std::move(values), std::move(radius)};
 }
 
-Uncertain product(const Uncertain& a, const Uncertain& b, Index terms) {
+Uncertain product(const Uncertain& a, const Uncertain& b, Index terms, DType operands) {
   // |Δa|·|b| + |a|·|Δb| + γ·|a|·|b|. With one operand as good as exact, a single product bounds all three.
   const double gamma = sum_error(terms);
-  const auto weight = [gamma](const Uncertain& x) {
-    return Matrix(x.exact.abs() + x.radius * (1 + 1 / gamma));
+  // A matrix unit aligns products by their operands' exponent fields, so a subnormal counts as the least
+  // normal.
+  const auto weight = [gamma, least = format_of(operands).min_normal](const Uncertain& x) {
+    return Matrix(x.exact.binaryExpr(x.radius, [=](double value, double radius) {
+      const double size = std::fabs(value) + radius;
+      return (size > 0 ? at_least(size, least) : size) + radius / gamma;
+    }));
   };
   Uncertain result{product(a.exact, b.exact), product(weight(a), weight(b))};
   result.radius =

@@ -43,8 +43,9 @@ struct Uncertain {
   [[nodiscard]] Uncertain transposed() const { return {exact.transpose(), radius.transpose()}; }
 };
 
-// a·b as an fp32 accumulator or a matrix unit gives it, within a sum of `terms` products.
-Uncertain product(const Uncertain& a, const Uncertain& b, Index terms);
+// a·b as an fp32 accumulator or a matrix unit gives it, within a sum of `terms` products. `operands` is the
+// type in which a matrix unit would hold them.
+Uncertain product(const Uncertain& a, const Uncertain& b, Index terms, DType operands);
 
 // Oracles hold a state as N×P, whichever way round it is stored.
 class StateLayout {

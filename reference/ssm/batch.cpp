@@ -116,7 +116,7 @@ Landmarks landmarks_of(const Problem& problem) {
                    {"chunks", "chunk"},
                    {"slots", "slot"},
                    {"batch", "sequence"}}};
-  if (problem.dimensions.has("G")) {
+  if (problem.dimensions.has("G") && problem.dimensions.has("H")) {
     marks.numberings.push_back(
         {"H", "group", [each = problem.dim("H") / problem.dim("G")](Index h) { return h / each; }});
   }
@@ -155,6 +155,15 @@ Landmarks landmarks_of(const Problem& problem) {
       {"batch", "empty sequences", [=](Index b) { return batch->sequences()[b].length == 0; }},
       {"batch", "sequences that end inside a chunk",
        [=](Index b) { return is_short(batch->sequences()[b].length); }}};
+  if (problem.dimensions.has("slots")) {
+    const std::vector<Index> slots = slots_of(problem);
+    std::set<Index> empty;
+    for (Index b = 0; b < batch->size(); ++b) {
+      if (batch->sequences()[b].length == 0) empty.insert(slots[b]);
+    }
+    marks.subsets.push_back(
+        {"slots", "the slots of empty sequences", [empty](Index slot) { return empty.contains(slot); }});
+  }
   return marks;
 }
 

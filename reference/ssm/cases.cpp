@@ -83,6 +83,8 @@ void list_smoke_shapes(Lister& list) {
   // One sequence over many chunks, with the oldest state still showing.
   edge(fmt::format("len=700+1,batch=2,heads=3,n=16,p=8,chunk=64,packed=1,{},{}", kStates, kWideStates),
        "slow");
+  if (list.has("slot_mapping"))
+    edge("len=9+70+2,batch=3,slots=3,heads=2,n=16,p=8,chunk=64,with=slot_mapping");
   edge("len=1,batch=1,heads=1,n=1,p=1,chunk=64");
   // Around a vector and a tile. N·P is no multiple of 512 but in the last.
   edge("len=70+33,batch=2,heads=3,n=17,p=9,chunk=64,with=initial_state");
@@ -103,7 +105,7 @@ void list_smoke_shapes(Lister& list) {
 }
 
 void list_smoke_values(Lister& list) {
-  const char* shape = "len=140+20,batch=6,heads=4,groups=2,n=16,p=8,chunk=64,packed=1,with=initial_state";
+  const char* shape = "len=140+20+2,batch=6,heads=4,groups=2,n=16,p=8,chunk=64,packed=1,with=initial_state";
   for (const char* pattern : {"extreme", "magnitudes", "ties"})
     list.add_both(Suite::Smoke, "edge", shape, pattern);
   for (const char* pattern : {"positive", "constant"}) list.add_one(Suite::Smoke, "edge", shape, pattern);

@@ -97,7 +97,7 @@ Oracle chunk_state_oracle(const Problem& problem, const Variant& variant) {
                                  [&, round = operand_rounder(problem, variant)](Index i, Index k) {
                                    return operand(scaled.exact(i, k), w[i], round);
                                  });
-        Uncertain state = product(b.transposed(), x, chunk.length);
+        Uncertain state = product(b.transposed(), x, chunk.length, problem.dtype("T"));
         const bool overflowed = finite_inputs && !std::isfinite(scaled.exact.sum());
         if (overflowed || !weights.is_finite()) mark_unknown(state);
         layout.expect("chunk_states", chunk.index * problem.dim("H") + head, state, sink);
@@ -110,7 +110,7 @@ Oracle bmm_oracle(const Problem& problem, const Variant& variant) {
     Uncertain c = Uncertain::stored(read_rows(problem.input("C"), tokens_of(chunk), group));
     Uncertain b = Uncertain::stored(read_rows(problem.input("B"), tokens_of(chunk), group));
     if (variant.is("operands-swapped")) std::swap(b, c);
-    const Uncertain scores = product(c, b.transposed(), problem.dim("N"));
+    const Uncertain scores = product(c, b.transposed(), problem.dim("N"), problem.dtype("T"));
     const bool masked = variant.is("masked");
 
     const Index q = problem.dim("Q");
@@ -138,6 +138,7 @@ Oracle chunk_scan_oracle(const Problem& problem, const Variant& variant) {
             problem.dim("N") + chunk.length + 2;  // One accumulator may take both products and D·x.
         const Weights weights(problem, variant, chunk, head);
         const Rounder round = operand_rounder(problem, variant);
+        const DType t = problem.dtype("T");
 
         Uncertain mixing{Matrix::Zero(chunk.length, chunk.length), Matrix::Zero(chunk.length, chunk.length)};
         std::vector<double> scores(chunk.length);
@@ -153,13 +154,13 @@ Oracle chunk_scan_oracle(const Problem& problem, const Variant& variant) {
           }
         }
         const Uncertain x = Uncertain::stored(read_rows(problem.input("x"), tokens_of(chunk), head));
-        Uncertain sum = product(mixing, x, terms);
+        Uncertain sum = product(mixing, x, terms, t);
 
         const Uncertain carried =
             product(Uncertain::stored(read_rows(problem.input("C"), tokens_of(chunk), group)),
                     Uncertain::stored(
                         layout.read(problem.input("entry_states"), chunk.index * problem.dim("H") + head)),
-                    terms);
+                    terms, t);
         for (Index i = 0; i < chunk.length; ++i) {
           const double a = variant.is("state-not-decayed") ? 0 : weights.a(i);
           const Interval factor = in_fp32(exactly(std::exp(a)), exp_error(a) + kU);

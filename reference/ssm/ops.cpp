@@ -101,10 +101,12 @@ void add_step_sizes(Op& op) {
                        {flag_knob("softplus", true, "0 leaves softplus out."),
                         real_knob("dt_min", "0", "The least step size.", -kInfinity, kF32Max),
                         real_knob("dt_max", "inf", "The greatest step size.", -kF32Max, kInfinity)});
-  op.known_bugs.insert(op.known_bugs.end(),
-                       {{"bias-after-softplus", "Matches if dt_bias is added after softplus, not before."},
-                        {"limits-ignored", "Matches if dt_min and dt_max are ignored."},
-                        {"unit-step", "Matches if d is 1 where softplus is off, whatever dt is."}});
+  op.known_bugs.insert(
+      op.known_bugs.end(),
+      {{"bias-after-softplus", "Matches if dt_bias is added after softplus, not before."},
+       {"no-cut-over", "Matches if softplus overflows to Inf from 88.7 on; it should cut over to d = v."},
+       {"limits-ignored", "Matches if dt_min and dt_max are ignored."},
+       {"unit-step", "Matches if d is 1 where softplus is off, whatever dt is."}});
 }
 
 void add_readout(Op& op) {

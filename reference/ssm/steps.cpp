@@ -13,7 +13,8 @@ StepSizes::StepSizes(const Problem& problem, const Variant& variant, bool plain_
       softplus_(problem.parameters.flag("softplus")),
       plain_log_(plain_log),
       late_bias_(variant.is("bias-after-softplus")),
-      unlimited_(variant.is("limits-ignored")) {
+      unlimited_(variant.is("limits-ignored")),
+      overflows_(softplus_ && variant.is("no-cut-over")) {
   if (variant.is("unit-step") && !softplus_) min_ = max_ = 1;
 }
 
@@ -34,6 +35,7 @@ Interval StepSizes::of(double dt, Index head) const {
   const auto biased = [&](Interval v) { return in_fp32(v + flushed(exactly(bias_[head]))); };
   Interval d = flushed(exactly(dt));
   if (!late_bias_) d = biased(d);
+  if (overflows_ && std::exp(d.exact) > kF32Max) return exactly(max_);
   if (softplus_) d = softplus(d);
   if (late_bias_) d = biased(d);
   if (!(magnitude(d) <= kF32Max && std::isfinite(d.exact))) return {kNaN, kNaN, kNaN};

@@ -12,7 +12,7 @@ class StepSizes {
   // `plain_log`: softplus may be log(1 + exp(v)) rather than log1p(exp(v)).
   StepSizes(const Problem& problem, const Variant& variant, bool plain_log);
 
-  // Finite, or else NaN throughout.
+  // NaN throughout for a dt or a bias that is not finite.
   [[nodiscard]] Interval of(double dt, Index head) const;
   [[nodiscard]] Interval at(Index token, Index head) const {
     return of(dt_->at(token * std::ssize(a_) + head), head);
@@ -25,7 +25,7 @@ class StepSizes {
   const Tensor* dt_;
   std::vector<double> a_, bias_;
   double min_, max_;
-  bool softplus_, plain_log_, late_bias_, unlimited_;
+  bool softplus_, plain_log_, late_bias_, unlimited_, overflows_;
 };
 
 }  // namespace kassay::ssm

@@ -41,7 +41,7 @@ class Update {
                               });
     }
     const Uncertain sum = product(Uncertain::stored(read_rows(problem_.input("C"), {b, b + 1}, group)), state,
-                                  before.rows() + 1);
+                                  before.rows() + 1, DType::F32);
     readout_.expect({b, head, row_of(x, 0), row_of(sum.exact, 0), row_of(sum.radius, 0)}, sink);
   }
 

@@ -114,6 +114,16 @@ TEST_CASE("every listed case is well formed, huge ones too") {
   }
 }
 
+TEST_CASE("what an H200's tensor cores give for subnormal f16 operands is legal") {
+  const Problem problem =
+      problem_of("ssm_chunk_state/f16/len=900+301,heads=8,groups=2,n=128,p=64,packed=1/magnitudes");
+  const Interval legal =
+      expectations(problem, {"round-x"})["chunk_states"][((5 * 8 + 5) * 128 + 18) * 64 + 35];
+  CHECK(legal.lo < 1.55358748e-08);
+  CHECK(legal.hi > 1.55358748e-08);
+  CHECK(legal.hi - legal.lo < 0.01 * legal.exact);
+}
+
 TEST_CASE("a state that overflows f16 ends the domain only where operands are rounded") {
   const Problem small = problem_of("ssm_scan/f16/len=200,heads=1,n=4,p=2,chunk=64,without=z+D/slow");
   TensorMap inputs = small.inputs;
