@@ -58,6 +58,13 @@ __device__ __forceinline__ void wait_copies() {
 #endif
 }
 
+// Asks for the line at this valid global address to be brought to the L2 cache. Only CUDA acts on it.
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* global) {
+#ifdef KASSAY_TARGET_CUDA
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}
+
 // Whoever reads `value` with load_acquire, on any device, also sees this thread's earlier writes.
 __device__ __forceinline__ void store_release(std::uint32_t* flag, std::uint32_t value) {
 #ifdef KASSAY_TARGET_CUDA

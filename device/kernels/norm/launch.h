@@ -17,6 +17,7 @@ struct Rows {
   int team_size;
   int team_bits;  // of threadIdx.x that number a team's members
   std::uint32_t teams_per_block;
+  std::uint32_t rows_ahead;  // for the prefetch
 
   [[nodiscard]] __device__ std::uint32_t own_run() const {
     return blockIdx.x * teams_per_block + (threadIdx.x >> team_bits);
@@ -40,6 +41,11 @@ __global__ void __launch_bounds__(kLargestTeam) aligned_rows(Rows<T> rows, Steps
   if (kQuantised || kAdds) rows.heads = 1;
 
   const Place place = rows.own_place(steps.n);
+  // With two reductions a block is loading for too little of its life to keep memory busy.
+  if (kQuantised && !kAdds && place.row + rows.rows_ahead < rows.count) {
+    const int column = rows.own_team().member * kPacksPerThread * N;
+    if (column < steps.n) prefetch(rows.x.at(place.row + rows.rows_ahead) + column);
+  }
   normalise_in_registers<kQuantised, W>(
       steps, rows.own_team(), place,
       [&](int at) {
@@ -108,7 +114,8 @@ kassay_status launch_rows(const kassay_call* call) {
                      .weight_per_head = tensor(call, "weight").shape[0] == width ? 0 : width,
                      .team_size = team,
                      .team_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(team - 1))),
-                     .teams_per_block = static_cast<std::uint32_t>(block / team)};
+                     .teams_per_block = static_cast<std::uint32_t>(block / team),
+                     .rows_ahead = static_cast<std::uint32_t>(multiprocessor_count() * kLargestTeam / team)};
   const Steps<T> steps = steps_of<T>(call, width);
   const bool adds = rows.residual.data != nullptr;
   const auto kernel = !aligned || steps.xscale.dtype != KASSAY_F32 ? any_rows<T, kQuantised>

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kThreads)
       tiles.weight[j] = j < fill.tokens ? fast_exp(a[batch.chunk - 1] - a[t + j]) * d[t + j] : 0;
     }
     finish_fetches();
-    if (fill.has_wave()) add_to_state(state, tiles, fill);
+    if (fill.has_wave()) with_fill(fill, [&](Fill known) { add_to_state(state, tiles, known); });
     __syncthreads();
   }
   visit_state(state, out, out.offset(chunk, head, n, p), fill,

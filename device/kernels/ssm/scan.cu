@@ -75,6 +75,32 @@ __device__ __forceinline__ void prepare_mixing(Tiles<T>& tiles, Fill fill) {
   }
 }
 
+// Moves the state over one tile of tokens, and leaves their y in tiles.sums.
+template <class T>
+__device__ __forceinline__ void advance(Tiles<T>& tiles, Sums (&state)[kRowTiles], Fill fill) {
+  prepare_mixing(tiles, fill);
+
+  Sums y[kTokenTiles]{};
+  if (fill.has_wave()) {
+    const float factor = fast_exp(tiles.decay[fill.tokens - 1]);
+#pragma unroll
+    for (int k = 0; k < kRowTiles; ++k) {
+      if (k * kTile >= fill.rows) continue;
+      add_carried(y, rounded<T>(state[k]), tiles, k, fill.tokens);
+#pragma unroll
+      for (float& value : state[k].x) value *= factor;
+    }
+    decay_carried(y, tiles.decay);
+    add_to_state(state, tiles, fill);
+  }
+  __syncthreads();
+  if (fill.has_wave()) {
+    add_mixed(y, tiles, fill.tokens, true);
+    stage_transposed(tiles.sums, y);
+  }
+  __syncthreads();
+}
+
 template <class T>
 __device__ __forceinline__ void store_y(const Scan<T>& in, const Tiles<T>& tiles, Index token, int head,
                                         int p, Fill fill) {
@@ -122,27 +148,9 @@ __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
     finish_fetches();
     // The first wave has the least of the mixing matrix to do.
     if (wave_id() == 0) dt = load_dt(in.steps, token + kTokens, end, head);
-    prepare_mixing(tiles, fill);
-
-    Sums y[kTokenTiles]{};
-    if (fill.has_wave()) {
-      const float factor = fast_exp(tiles.decay[fill.tokens - 1]);
-#pragma unroll
-      for (int k = 0; k < kRowTiles; ++k) {
-        if (k * kTile >= fill.rows) continue;
-        add_carried(y, rounded<T>(state[k]), tiles, k, fill.tokens);
-#pragma unroll
-        for (float& value : state[k].x) value *= factor;
-      }
-      decay_carried(y, tiles.decay);
-      add_to_state(state, tiles, fill);
-    }
-    __syncthreads();
-    if (fill.has_wave()) {
-      add_mixed(y, tiles, fill.tokens, true);
-      stage_transposed(tiles.sums, y);
-    }
-    __syncthreads();
+    if (const Index ahead = token + kTokens + threadIdx.x; threadIdx.x < kTokens && ahead < end)
+      prefetch(in.x.at(ahead, head) + p);
+    with_fill(fill, [&](Fill known) { advance(tiles, state, known); });
     store_y(in, tiles, token, head, p, fill);
     __syncthreads();
   }

@@ -50,8 +50,21 @@ __device__ __forceinline__ FragmentA<T> rounded(const Sums& sums) {
 struct Fill {
   int tokens, rows, columns;
 
-  [[nodiscard]] __device__ bool has_wave() const { return wave_id() * kTile < columns; }
+  [[nodiscard]] __device__ bool has_wave() const {
+    return columns == kColumns || wave_id() * kTile < columns;
+  }
 };
+
+// Calls body(fill), with constants for whole tiles: without its tests the compiler overlaps loads and
+// products.
+template <class Body>
+__device__ __forceinline__ void with_fill(Fill fill, Body body) {
+  if (fill.tokens == kTokens && fill.rows == kRows && fill.columns == kColumns) {
+    body(Fill{kTokens, kRows, kColumns});
+  } else {
+    body(fill);
+  }
+}
 
 __device__ __forceinline__ int part(Index total, Index first, int most) {
   return static_cast<int>(lesser(total - first, most));
@@ -62,8 +75,17 @@ template <int kWidth, class T>
 __device__ __forceinline__ void fetch(T* tile, const T* from, Index stride, int height, int width) {
   constexpr int kPacks = kWidth / kPack;
   const int column = static_cast<int>(threadIdx.x) % kPacks * kPack;
+  const bool aligned = stride % kPack == 0 && is_aligned(from, 16);
+  if (aligned && width == kWidth && height == kTokens) {
+    const int row = static_cast<int>(threadIdx.x) / kPacks;
+#pragma unroll
+    for (int first = 0; first < kTokens; first += kThreads / kPacks) {
+      copy_async(tile + (row + first) * (kWidth + 8) + column, from + (row + first) * stride + column);
+    }
+    return;
+  }
   if (column >= ceil_div(width, kTile) * kTile) return;
-  const bool whole = column + kPack <= width && stride % kPack == 0 && is_aligned(from, 16);
+  const bool whole = aligned && column + kPack <= width;
   for (int row = static_cast<int>(threadIdx.x) / kPacks; row < ceil_div(height, kTile) * kTile;
        row += kThreads / kPacks) {
     T* to = tile + row * (kWidth + 8) + column;
@@ -141,7 +163,9 @@ __device__ __forceinline__ void add_mixed(Sums (&y)[kTokenTiles], const Tiles<T>
 // Sᵀ += (weight·x)ᵀ·B. The weight goes to x, of which a wave holds an eighth as much as of B.
 template <class T>
 __device__ __forceinline__ void add_to_state(Sums (&state)[kRowTiles], const Tiles<T>& tiles, Fill fill) {
-  for (int j = 0; j * kTile < fill.tokens; ++j) {
+#pragma unroll
+  for (int j = 0; j < kTokenTiles; ++j) {
+    if (j * kTile >= fill.tokens) continue;
     const FragmentA<T> x = load_x(tiles, j);
     Sums scaled;
 #pragma unroll
