@@ -57,9 +57,10 @@ struct Fill {
 
 // Calls body(fill), with constants for whole tiles: without its tests the compiler overlaps loads and
 // products.
+// On AMD the second copy of the body would spill.
 template <class Body>
 __device__ __forceinline__ void with_fill(Fill fill, Body body) {
-  if (fill.tokens == kTokens && fill.rows == kRows && fill.columns == kColumns) {
+  if (!kAmd && fill.tokens == kTokens && fill.rows == kRows && fill.columns == kColumns) {
     body(Fill{kTokens, kRows, kColumns});
   } else {
     body(fill);
