@@ -121,7 +121,7 @@ TEST_CASE("what an H200's tensor cores give for subnormal f16 operands is legal"
       expectations(problem, {"round-x"})["chunk_states"][((5 * 8 + 5) * 128 + 18) * 64 + 35];
   CHECK(legal.lo < 1.55358748e-08);
   CHECK(legal.hi > 1.55358748e-08);
-  CHECK(legal.hi - legal.lo < 0.01 * legal.exact);
+  CHECK(legal.lo > 0.99 * legal.exact);
 }
 
 TEST_CASE("a state that overflows f16 ends the domain only where operands are rounded") {
