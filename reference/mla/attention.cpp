@@ -26,16 +26,17 @@ void add_product(Part<Scalar> sum, const ConstPart<Scalar>& a, const ConstPart<S
 Doubles dot_products(const ConstPart<double>& a, const ConstPart<double>& b) { return a * b.transpose(); }
 
 // Σ|q·k| is at most the dot product of these, by Cauchy-Schwarz on each group, for an eighth of the work.
-Doubles group_norms(const ConstPart<double>& rows) {
+// A matrix unit aligns a product as if a subnormal factor were the smallest normal, or reads it as zero.
+Doubles group_norms(const ConstPart<double>& rows, double min_normal) {
   constexpr Index kGroup = 8;
-  constexpr double kFlushed = 0x1p-100;  // makes room for a matrix unit that reads subnormals as zero
+  constexpr double kFlushed = 4 * kF32MinNormal / kU;
   Doubles norms(rows.rows(), ceil_div(rows.cols(), kGroup));
   const Index whole = rows.cols() / kGroup;
   for (Index i = 0; i < rows.rows(); ++i) {
     for (Index g = 0; g < whole; ++g) norms(i, g) = rows.row(i).segment<kGroup>(g * kGroup).squaredNorm();
     if (whole < norms.cols()) norms(i, whole) = rows.row(i).tail(rows.cols() % kGroup).squaredNorm();
   }
-  return norms.array().sqrt() + kFlushed;
+  return (norms.array() + kGroup * min_normal * min_normal).sqrt() + kFlushed;
 }
 
 // Where NaN and infinities first appear in a list of rows.
@@ -53,15 +54,24 @@ struct NonFinite {
   }
 };
 
+// [rows, keys]. Each thread keeps its own: faulting in fresh pages for every block would hold the others up.
+struct KeyTables {
+  Doubles weights;
+  Floats bounds, variances;
+};
+
 class Block {
  public:
-  Block(const Attention& attention, Queries queries)
+  Block(const Attention& attention, Queries queries, KeyTables& tables)
       : a_(attention),
         queries_(std::move(queries)),
         rows_(std::ssize(queries_.visible)),
         keys_(std::ranges::max(queries_.visible)),
         tile_(std::min(kKeyTile, std::max<Index>(keys_, 1)), a_.width),
-        bad_queries_(rows_) {}
+        bad_queries_(rows_),
+        weights_(tables.weights),
+        bounds_(tables.bounds),
+        variances_(tables.variances) {}
 
   std::vector<AttendedRow> attend() {
     score();
@@ -95,7 +105,7 @@ class Block {
     for (Index i = 0; i < rows_; ++i)
       bad_queries_[i].remove({&queries_.q[i * a_.width], std::size_t(a_.width)}, 0);
     const Doubles q = Eigen::Map<Doubles>(queries_.q.data(), rows_, a_.width);
-    const Doubles q_norms = group_norms(q);
+    const Doubles q_norms = group_norms(q, a_.arithmetic.min_normal);
     weights_.resize(rows_, keys_);
     bounds_.resize(rows_, keys_);
     variances_.setZero(rows_, keys_);
@@ -106,7 +116,8 @@ class Block {
       weights_.middleCols(first, count) = a_.scale * dot_products(q, k);
       // Through f32 and back, so that a product past its range gives an infinite bound.
       bounds_.middleCols(first, count) =
-          dot_products(q_norms, group_norms(k)).cast<float>() * static_cast<float>(a_.scale);
+          dot_products(q_norms, group_norms(k, a_.arithmetic.min_normal)).cast<float>() *
+          static_cast<float>(a_.scale);
       if (a_.arithmetic.stepwise) {
         variances_.middleCols(first, count) =
             (a_.scale * a_.scale * dot_products(q.cwiseAbs2(), k.cwiseAbs2())).cast<float>();
@@ -203,9 +214,11 @@ class Block {
         row.set_all(anything());
         return row;
       }
-      // fp32 may flush each product, and a rounded partial may be subnormal.
-      const double flushing =
-          2 * kF32MinNormal * keys + (a_.arithmetic.rounded_partials ? a_.arithmetic.underflow : 0);
+      // fp32 may flush each product; a matrix unit cuts 16 of them at u/2 of a subnormal value taken as
+      // normal;
+      // and a rounded partial may be subnormal.
+      const double flushing = 2 * kF32MinNormal * keys + 8 * kU * a_.arithmetic.min_normal +
+                              (a_.arithmetic.rounded_partials ? a_.arithmetic.underflow : 0);
       row.out.fill([y = &y_(i, 0), radius = &radius_(i, 0), flushing](Index c) {
         return around(y[c], radius[c] + flushing);
       });
@@ -254,8 +267,8 @@ class Block {
   std::vector<NonFinite> bad_queries_;
   NonFinite bad_keys_;
 
-  Doubles weights_;  // [rows, keys], as are the next two
-  Floats bounds_, variances_;
+  Doubles& weights_;
+  Floats &bounds_, &variances_;
   std::vector<double> v_norms_;
   std::vector<Softmax> softmax_;
 
@@ -273,7 +286,8 @@ void AttendedRow::set_all(Interval answer) {
 }
 
 std::vector<AttendedRow> attend(const Attention& attention, Queries queries) {
-  return Block(attention, std::move(queries)).attend();
+  thread_local KeyTables tables;
+  return Block(attention, std::move(queries), tables).attend();
 }
 
 }  // namespace kassay::mla

@@ -28,7 +28,8 @@ Arithmetic::Arithmetic(DType dtype, const Variant& variant)
       rounded_partials(variant.is("round-partials")),
       rounded_sum(variant.is("round-weight-sum") || rounded_partials),
       roundoff(format_of(dtype).unit_roundoff() * (truncates ? 2 : 1)),
-      underflow(std::max(format_of(dtype).min_normal * roundoff, kF32MinNormal)) {}
+      min_normal(format_of(dtype).min_normal),
+      underflow(std::max(min_normal * roundoff, kF32MinNormal)) {}
 
 Softmax SoftmaxModel::apply(const KeyRow& row) {
   for (auto* scratch : {&log_weight_, &score_bound_, &score_variance_, &growth_, &repeats_}) {

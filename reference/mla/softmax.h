@@ -22,7 +22,8 @@ struct Arithmetic {
   bool rounded_partials;  // each split's output
   bool rounded_sum;       // The denominator sums the rounded weights.
   double roundoff;        // the largest relative error of one rounding
-  double underflow;       // the largest absolute one among subnormals
+  double min_normal;
+  double underflow;  // the largest absolute one among subnormals
 };
 
 // One value for each key that the row sees.

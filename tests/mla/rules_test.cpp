@@ -52,6 +52,15 @@ TEST_CASE("absurd case ids are refused at once") {
   CHECK_MENTIONS(refusal_of([] { problem_of("mla_decode/bf16/dim=64,v_dim=65"); }), "v_dim is 65");
 }
 
+TEST_CASE("every listed case is valid and fits a GPU") {
+  for (const Op* op : select_ops({"mla"})) {
+    for (const Case& c : list_cases(*op, Suite::Full)) {
+      INFO(c.id());
+      CHECK(instantiate(c, 0).bytes() < 0x1p35);
+    }
+  }
+}
+
 TEST_CASE("empty tensors have nothing to judge") {
   for (const char* id : {"mla_decode/bf16/q=0,kv=0", "mla_decode_split/bf16/q=0,kv=9"}) {
     const Problem problem = problem_of(id);
