@@ -30,9 +30,9 @@ std::string knob_table(const char* kind, const std::vector<Knob>& knobs) {
   Rows rows;
   for (const Knob& knob : knobs) {
     const std::string choices = knob.choices.empty() ? "" : " One of: " + join(knob.choices) + ".";
-    rows.push_back({code(knob.name),
-                    knob.required ? fmt::format("required ({} in case ids)", knob.fallback) : knob.fallback,
-                    knob.doc + choices});
+    const std::string in_ids = knob.fallback.empty() ? "" : fmt::format(" ({} in case ids)", knob.fallback);
+    rows.push_back(
+        {code(knob.name), knob.required ? "required" + in_ids : knob.fallback, knob.doc + choices});
   }
   return table({kind, "Default", "Meaning"}, rows);
 }
