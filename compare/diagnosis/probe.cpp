@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <set>
 
 namespace kassay::diagnosis {
 namespace {
@@ -23,6 +24,7 @@ class Evidence {
     if (output == nullptr || !output->failed) return;
     const Rounder round(output->type.dtype);
     const Index first = run.expected.first;
+    const Index per_rank = element_count(output->type.shape) / failure_.problem.world();
     const std::scoped_lock lock(mutex_);
     for (auto sample = std::ranges::lower_bound(output->samples, first, {}, &Sample::flat);
          sample != output->samples.end() && sample->flat < first + std::ssize(run.got); ++sample) {
@@ -31,7 +33,7 @@ class Evidence {
         const double sigma = run.expected.sigma.empty() ? kInfinity : run.expected.sigma[i];
         ++(sigma > 1.1 * sample->sigma ? noisier_ : as_noisy_);
       }
-      if (sample->wrong) weigh(*sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, round);
+      if (sample->wrong) weigh(*sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, round, per_rank);
     }
   }
 
@@ -53,21 +55,23 @@ class Evidence {
   }
 
  private:
-  void weigh(const Sample& sample, Interval legal, const Rounder& round) {
+  // The ranks of a collective hold copies of an element, which count once.
+  void weigh(const Sample& sample, Interval legal, const Rounder& round, Index per_rank) {
     const double right = round(sample.exact);
     const bool admits_right = std::isnan(right) ? std::isnan(legal.exact) || legal.lo == -kInfinity
                                                 : right >= legal.lo && right <= legal.hi;
     ++(admits_right ? admitting_ : excluding_);
     if (admits_right || repeats_.size() > 4096) return;
-    if (++repeats_[std::bit_cast<std::uint64_t>(std::isnan(sample.got) ? kNaN : sample.got)] > kMostRepeats)
-      return;
+    std::set<Index>& places =
+        repeats_[std::bit_cast<std::uint64_t>(std::isnan(sample.got) ? kNaN : sample.got)];
+    if (std::ssize(places) == kMostRepeats || !places.insert(sample.flat % per_rank).second) return;
     const double steps = std::fabs(sample.got - right) / (legal.hi - legal.lo + round.ulp(sample.got));
     bits_ += std::isfinite(steps) ? std::min(std::log2(1 + steps), kMostBitsEach) : kMostBitsEach;
   }
 
   const Failure& failure_;
   std::mutex mutex_;
-  std::map<std::uint64_t, int> repeats_;
+  std::map<std::uint64_t, std::set<Index>> repeats_;
   Index admitting_ = 0, excluding_ = 0, noisier_ = 0, as_noisy_ = 0;
   double bits_ = 0;
 };
