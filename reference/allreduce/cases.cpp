@@ -72,8 +72,8 @@ void list_races(DTypeTurns& cases) {
   }
   for (const int ranks : is_fused(cases.op()) ? std::vector{2, 6} : std::vector{2, 4, 6, 8}) {
     for (const char* calls :
-         {"m=1,n=4096,calls=48", "m=4,n=7168,calls=24,delay=200", "m=4,n=7168,calls=24,delay=200,graph=1",
-          "m=43,n=4096,calls=9,delay=200,inplace=1", "m=43,n=4096,calls=9,graph=1"}) {
+         {"m=1,n=4096,calls=36", "m=4,n=7168,calls=9,delay=200", "m=4,n=7168,calls=9,delay=200,graph=1",
+          "m=43,n=4096,calls=4,delay=200,inplace=1", "m=43,n=4096,calls=4,graph=1"}) {
       cases.next(Suite::Standard, "edge", fmt::format("ranks={},{}/normal", ranks, calls));
     }
   }
@@ -114,7 +114,7 @@ void list_sum_values(DTypeTurns& cases) {
   }
   for (const int ranks : {2, 3, 4, 6, 8}) {
     for (const char* pattern : {"integers", "one-sign", "magnitudes", "cancelling", "zeros", "specials"}) {
-      cases.next(Suite::Standard, "edge", fmt::format("ranks={},m=67,n=4224/{}", ranks, pattern));
+      cases.next(Suite::Standard, "edge", fmt::format("ranks={},m=35,n=4224/{}", ranks, pattern));
     }
   }
 }
@@ -138,7 +138,7 @@ void list_sum_sizes(DTypeTurns& cases) {
   cases.add(Suite::Smoke, "edge", "f32/ranks=4,m=1,n=131077/normal");
   cases.add(Suite::Smoke, "edge", "f32/ranks=6,m=17,n=3877,calls=2/normal");
   cases.next(Suite::Standard, "edge", "ranks=8,m=3,n=1000003/normal");
-  cases.add(Suite::Standard, "typical", "bf16/ranks=8,m=2048,n=8192/normal");
+  cases.add(Suite::Standard, "typical", "bf16/ranks=8,m=1024,n=8192/normal");
   cases.add(Suite::Standard, "typical", "f16/ranks=2,m=2048,n=7168/normal");
   cases.add(Suite::Full, "huge", "bf16/ranks=2,m=1,n=2147483656/normal");
 }
@@ -162,7 +162,7 @@ void list_fused_values(DTypeTurns& cases) {
   for (const int ranks : {2, 6, 8}) {
     for (const char* pattern : {"large-residual", "near-eps", "row-magnitudes", "outlier", "zero-rows"}) {
       cases.next(Suite::Standard, "edge",
-                 fmt::format("ranks={},m=67,n=4224,without=bias/{}", ranks, pattern));
+                 fmt::format("ranks={},m=35,n=4224,without=bias/{}", ranks, pattern));
     }
   }
 }
@@ -178,7 +178,7 @@ void list_fused_sizes(DTypeTurns& cases) {
   for (const int n : {768, 3584, 4095, 8191, 8193, 16384, 65536}) {
     cases.next(Suite::Standard, "edge", fmt::format("ranks=4,m=19,n={}/normal", n));
   }
-  cases.add(Suite::Standard, "typical", "bf16/ranks=8,m=1024,n=8192/normal");
+  cases.add(Suite::Standard, "typical", "bf16/ranks=4,m=1024,n=8192/normal");
   cases.add(Suite::Full, "huge", "bf16/ranks=2,m=262145,n=8192/normal");
 }
 

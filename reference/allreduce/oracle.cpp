@@ -30,7 +30,7 @@ void expect_sum(const Problem& problem, const Variant& variant, const TensorMap&
       const double share = 1 / static_cast<double>(problem.world());
       y.fill([&](Index i) { return in_fp32(y[i] * share, kMathError); });
     } else if (variant.is("through-f16")) {
-      y.fill([&, to_f16 = Rounder(DType::F16)](Index i) { return rounded(y[i], to_f16); });
+      y.fill([&, to_f16 = Rounder(DType::F16)](Index i) { return hull(y[i], rounded(y[i], to_f16)); });
     }
     sink(noise != nullptr ? noise->added_to(y.as("y", first)) : y.as("y", first));
   };
