@@ -1,5 +1,7 @@
 #include "kassay/golden/slab_cache.h"
 
+#include <malloc.h>
+
 #include <cstring>
 
 namespace kassay {
@@ -38,8 +40,14 @@ std::shared_ptr<const SlabCache::Bytes> SlabCache::keep(Key key, Bytes bytes) {
   bytes_ += bytes.size();
   while (bytes_ > most_bytes_ && !entries_.empty()) {
     bytes_ -= entries_.back().bytes->size();
+    dropped_ += entries_.back().bytes->size();
     places_.erase(entries_.back().key);
     entries_.pop_back();
+  }
+  // malloc keeps what is freed for the thread that took it, so each thread could come to hold a whole cache.
+  if (dropped_ > most_bytes_ / 4) {
+    malloc_trim(0);
+    dropped_ = 0;
   }
   entries_.push_front({key, std::make_shared<const Bytes>(std::move(bytes))});
   places_[key] = entries_.begin();

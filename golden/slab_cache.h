@@ -33,7 +33,7 @@ class SlabCache : public std::enable_shared_from_this<SlabCache> {
   std::mutex mutex_;
   std::list<Entry> entries_;  // the last used first
   std::map<Key, std::list<Entry>::iterator> places_;
-  std::size_t most_bytes_, bytes_ = 0;
+  std::size_t most_bytes_, bytes_ = 0, dropped_ = 0;
   Index tensors_ = 0;
 };
 
