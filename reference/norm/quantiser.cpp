@@ -35,6 +35,7 @@ Quantiser::Quantiser(const Problem& problem, const Variant& variant, const Tenso
       measured_columns_(variant.is("maximum-without-tail") && n_ > 8 ? n_ - n_ % 8 : n_),
       signed_maximum_(variant.is("signed-maximum")),
       maximum_of_y_(variant.is("maximum-before-xscale")),
+      maximum_carried_(variant.is("maximum-carried-over")),
       inverse_stored_(variant.is("inverse-scale")),
       divides_by_zero_(variant.is("zero-row-divided")) {
   if (problem.has("xscale")) xscale_ = problem.input("xscale").values();
@@ -94,7 +95,9 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
     return any_finite(scale_type_, floor_);
   }
 
-  const auto scale_for = [this](double x) { return at_least(x / divisor_, floor_); };
+  const bool inherits = maximum_carried_ && row_number > 0 && kernel_scales_ != nullptr;
+  const double floor = inherits ? at_least(floor_, kernel_scales_->at(row_number - 1)) : floor_;
+  const auto scale_for = [&](double x) { return at_least(x / divisor_, floor); };
   const Interval scale =
       step_.after(2, widened({scale_for(amax.exact), scale_for(amax.lo), scale_for(amax.hi)}, kScaleError));
   // A row that flushing may empty, or whose scale it may, can be treated as a zero row.

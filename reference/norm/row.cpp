@@ -49,6 +49,7 @@ std::vector<Behaviour> quantiser_bugs(bool has_xscale) {
 
       {"signed-maximum", "Matches if the scale comes from max z, not max|z|."},
       {"maximum-without-tail", "Matches if the columns after the last whole 8 are left out of max|z|."},
+      {"maximum-carried-over", "Matches if max|z| is not reset from one row to the next."},
       {"inverse-scale", "Matches if yscale holds the reciprocal of the scale."},
       {"zero-row-divided", "Matches if an all-zero row is divided by its scale of zero."}};
   if (has_xscale) {

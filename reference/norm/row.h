@@ -96,7 +96,7 @@ class Quantiser {
   StepError step_;
   // For known bugs.
   Index measured_columns_;
-  bool signed_maximum_, maximum_of_y_, inverse_stored_, divides_by_zero_;
+  bool signed_maximum_, maximum_of_y_, maximum_carried_, inverse_stored_, divides_by_zero_;
 };
 
 // Declarations that go with the two classes, which implement them.
