@@ -13,7 +13,7 @@ Span tokens_of(const Chunk& chunk) { return {chunk.first_token, chunk.first_toke
 
 // One block for each chunk and each head or group.
 template <class Stage>
-Oracle over_chunks(const Problem& problem, const char* axis, Stage stage) {
+Oracle over_chunks(const Problem& problem, const char* axis, const Stage& stage) {
   const Index count = problem.dim(axis);
   return {problem.dim("chunks") * count,
           [batch = Batch::of(problem), count, stage](Index block, const Sink& sink) {

@@ -97,6 +97,7 @@ TEST_CASE("the correctly rounded result passes every smoke case, and zeros would
       const Verdict verdict = judge_values(problem, exact_outputs(problem), {.all_conventions = false});
       INFO(c.id(), " ", verdict.reason());
       REQUIRE(verdict.ok());
+      CHECK_FALSE(op->landmarks(problem).numberings.empty());
       for (const OutputFigures& output : verdict.outputs) {
         CHECK((output.zero_illegal > 0 || output.nonzero == 0));
         if (c.pattern != "specials" && output.name != "CB") CHECK(output.outside_domain == 0);
