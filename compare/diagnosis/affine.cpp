@@ -14,6 +14,7 @@ enum class Scope : std::uint8_t { Output, Row, Column };
 struct Feasible {
   double lo = -kInfinity, hi = kInfinity;
   Index elements = 0, off = 0;
+  double last = kNaN;
 
   [[nodiscard]] double middle() const { return (lo + hi) / 2; }
 };
@@ -90,7 +91,9 @@ class AffineFit {
     }
     feasible.lo = at_least(feasible.lo, constant.lo);
     feasible.hi = at_most(feasible.hi, constant.hi);
-    ++feasible.elements;
+    // A repeated value, as on each rank, is no further evidence.
+    feasible.elements += Index{sample.got != feasible.last};
+    feasible.last = sample.got;
   }
 
   const OutputSurvey& output_;

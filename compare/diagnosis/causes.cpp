@@ -12,7 +12,17 @@
 namespace kassay::diagnosis {
 namespace {
 
-constexpr Index kFewestMisread = 8;
+// One code, such as the largest, reads as a legal value in several formats.
+bool has_varied_wrong_values(const OutputSurvey& output) {
+  constexpr std::size_t kFewest = 6;
+  std::vector<double> values;
+  for (const Sample& sample : output.samples) {
+    if (sample.wrong && std::isfinite(sample.got) && !contains(values, sample.got))
+      values.push_back(sample.got);
+    if (values.size() == kFewest) return true;
+  }
+  return false;
+}
 
 // A doc string as part of a sentence.
 std::string as_clause(std::string doc) {
@@ -145,7 +155,8 @@ class Search {
   // The right values, stored in another format of the same width.
   void try_formats() {
     for (const OutputSurvey& output : failure_.outputs) {
-      if (!output.failed || !problem_.outputs.contains(output.name)) continue;
+      if (!output.failed || !problem_.outputs.contains(output.name) || !has_varied_wrong_values(output))
+        continue;
       for (const DType other :
            {DType::E4M3FN, DType::E4M3FNUZ, DType::E5M2, DType::E5M2FNUZ, DType::F16, DType::BF16}) {
         const DType declared = output.type.dtype;
@@ -167,7 +178,6 @@ class Search {
     observed.outputs.at(output.name) = observed.outputs.at(output.name).viewed_as(problem.type(output.name));
     // Read in the other format the output is right, so there are no wrong values for it to predict.
     const auto passes = [&] { return probe(failure_, problem, observed, variants_).fit != Fit::None; };
-    if (output.wrong.count() < kFewestMisread || is_degenerate()) return false;
     if (passes()) return true;
     // A limit that was the format's largest value may have gone with the format.
     for (const Knob& knob : op_.parameters) {

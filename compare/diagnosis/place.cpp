@@ -64,8 +64,8 @@ std::optional<std::string> describe_period(const Line& line, const std::string& 
     for (Index residue = 0; residue < period; ++residue) {
       if (is_residue[residue]) residues.push_back(residue);
     }
-    if (line.marked.size() < 2 * residues.size() || (residues.size() > 4 && !is_contiguous(residues)))
-      continue;
+    const std::size_t repeats = line.marked.size() / residues.size();
+    if (is_contiguous(residues) ? repeats < 2 : repeats < 4 || residues.size() > 4) continue;
     if (!fits(line, [&](Index position) { return is_residue[position % period]; })) continue;
     if (period == 2) return fmt::format("every second {}, from {}", noun, residues.front());
     if (residues.size() == 1) return fmt::format("{} {} of every {}", noun, residues.front(), period);
