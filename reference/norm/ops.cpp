@@ -48,6 +48,9 @@ std::vector<Behaviour> conventions(Form form) {
     Behaviour convention = form.convention({(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0});
     if (find_named(all, convention.name) == nullptr) all.push_back(std::move(convention));
   }
+  if (form.adds)
+    all.push_back(
+        {"round-reread", "r comes from the unrounded x + residual, and v is residual_out read back."});
   return all;
 }
 

@@ -46,7 +46,7 @@ class NormOracle {
                     ceil_div(std::clamp<Index>(m_ * n_ / 64, 1, kBlockElements), batch_rows_ * n_)),
         normaliser_(problem, variant, rounds(variant, "norm")),
         measured_sum_(problem.dtype("T"), without_mixing(variant), rounds(variant, "sum")),
-        sum_(problem.dtype("T"), variant, rounds(variant, "sum")),
+        sum_(problem.dtype("T"), variant, rounds(variant, "sum") || rounds(variant, "reread")),
         y_(problem.dtype("T"), variant, rounds(variant, "y")),
         has_y_(problem.has("y")),
         y_after_xscale_(problem.has("xscale") && problem.parameters.flag("y_after_xscale")),
@@ -96,7 +96,8 @@ class NormOracle {
     if (residual_ignored_) take_x(batch.v);
 
     std::optional<IntervalRow> measured;
-    if (sum_.possible() && !sum_.certain()) measured_sum_.apply(measured.emplace(batch.v));
+    if (sum_.possible() && !(sum_.certain() && measured_sum_.certain()))
+      measured_sum_.apply(measured.emplace(batch.v));
     if (squares_of_x_) take_x(measured.emplace(batch.v.size()));
     sum_.apply(batch.v);
     normaliser_.apply(measured ? *measured : batch.v, batch.v, first, batch.y);

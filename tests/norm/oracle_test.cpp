@@ -103,7 +103,7 @@ TEST_CASE("the exact value lies in its interval under every convention and allow
 
 TEST_CASE("each convention's result is explained by that convention alone") {
   const Problem problem = problem_of("add_rmsnorm_smoothquant/bf16-i8/m=8,n=1024/normal");
-  REQUIRE(problem.op->conventions.size() == 8);
+  REQUIRE(problem.op->conventions.size() == 9);
   for (const Behaviour& convention : problem.op->conventions) {
     const Verdict verdict = judge_values(problem, exact_outputs(problem, {convention.name}));
     CHECK(verdict.conventions == std::vector{convention.name});
