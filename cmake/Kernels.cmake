@@ -65,3 +65,18 @@ function(_kassay_add_platform_sources target platform)
     target_sources(${target} PRIVATE ${source})
   endforeach()
 endfunction()
+
+# kassay_add_plugin_test(<target> <arguments of kassay_add_plugin>... [VERIFY <argument of verify>...])
+#
+# Builds the plugin, and registers the CTest test <target>, which verifies it. For cuda and hip, a run that
+# verifies nothing, as on a machine without that GPU, is a skip.
+function(kassay_add_plugin_test target)
+  list(FIND ARGN VERIFY split)
+  list(SUBLIST ARGN 0 ${split} plugin_arguments)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VERIFY")
+  kassay_add_plugin(${target} ${plugin_arguments})
+  add_test(NAME ${target} COMMAND kassay::verify --plugin $<TARGET_FILE:${target}> ${arg_VERIFY})
+  if("cuda" IN_LIST plugin_arguments OR "hip" IN_LIST plugin_arguments)
+    set_tests_properties(${target} PROPERTIES SKIP_RETURN_CODE 3)
+  endif()
+endfunction()

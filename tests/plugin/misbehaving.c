@@ -1,0 +1,35 @@
+/* An f32 silu that goes wrong on rows of three elements, in the way that the variable MISBEHAVIOUR names. */
+#include <kassay/device/plugin.h>
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int asked(const char* name) {
+  const char* chosen = getenv("MISBEHAVIOUR");
+  return chosen != NULL && strcmp(chosen, name) == 0;
+}
+
+static kassay_status run(const kassay_call* call) {
+  const kassay_tensor* x = kassay_find_tensor(call, "x");
+  const float* from = x->data;
+  float* to = kassay_find_tensor(call, "y")->data;
+  const int64_t count = x->shape[0] * x->shape[1];
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i] / (1 + expf(-from[i]));
+  if (x->shape[1] != 3) return KASSAY_OK;
+  if (asked("crash")) raise(SIGSEGV);
+  if (asked("exit")) _exit(0);
+  if (asked("hang")) pause();
+  if (asked("overrun")) to[count] = 1;
+  if (asked("fail")) return kassay_refuse(call, KASSAY_FAILED, "no luck");
+  if (asked("decline")) return kassay_refuse(call, KASSAY_DECLINED, "three is odd");
+  return KASSAY_OK;
+}
+
+const kassay_plugin* kassay_get_plugin(void) {
+  static kassay_kernel kernel = {.op = "silu", .run = run};
+  static kassay_plugin plugin = {KASSAY_ABI_VERSION, KASSAY_PLATFORM_HOST, "misbehaving", &kernel, 1};
+  if (asked("abi")) plugin.abi_version = KASSAY_ABI_VERSION + 1;
+  if (asked("op")) kernel.op = "sillu";
+  return &plugin;
+}
