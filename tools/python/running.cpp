@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "kassay/compare/report_html.h"
 #include "kassay/compare/report_json.h"
 #include "kassay/compare/report_text.h"
+#include "kassay/harness/ranks.h"
 #include "kassay/harness/run_job.h"
 #include "kassay/harness/text_file.h"
 #include "kassay/reference/core/input_error.h"
@@ -13,12 +15,39 @@
 namespace kassay::python {
 namespace {
 
+// Served by a kassay._ranks.Ranks.
+class PythonRanks final : public Ranks {
+ public:
+  explicit PythonRanks(const nb::object& ranks)
+      : ranks_(ranks), rank_(nb::cast<int>(ranks.attr("rank"))), world_(nb::cast<int>(ranks.attr("world"))) {}
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int world() const override { return world_; }
+  std::vector<std::string> all_gather(std::string_view bytes) override {
+    const nb::gil_scoped_acquire held;
+    std::vector<std::string> all;
+    for (const nb::handle piece : ranks_.attr("all_gather")(nb::bytes(bytes.data(), bytes.size()))) {
+      const auto received = nb::cast<nb::bytes>(piece);
+      all.emplace_back(received.c_str(), received.size());
+    }
+    return all;
+  }
+
+ private:
+  nb::object ranks_;
+  int rank_, world_;
+};
+
 // Python steps through the cases, so that it sees Ctrl-C between them.
 class Run {
  public:
-  Run(const nb::object& target, const Selection& selection, const JudgeOptions& judging)
+  Run(const nb::object& target, Selection selection, const JudgeOptions& judging, const nb::object& ranks)
       : target_(adopt_target(target)), options_{judging} {
     options_.judging.sample_large = true;
+    if (!ranks.is_none()) {
+      options_.ranks = &ranks_.emplace(ranks);
+      selection.processes = ranks_->world();
+    }
     check_selection(selection, judging.policy);
     jobs_ = select_jobs(selection, judging.policy, target_.info());
     std::vector<std::string> ops;
@@ -47,6 +76,7 @@ class Run {
 
  private:
   Target target_;
+  std::optional<PythonRanks> ranks_;
   RunOptions options_;
   std::vector<Job> jobs_;
   Report report_;
@@ -58,6 +88,10 @@ std::string format_report(const std::string& json) {
   std::string text = format_header(report);
   for (const std::string& op : report.ops()) text += format_op(report, op);
   return text + format_summary(report, kFailuresPerOp);
+}
+
+void save_report(const std::string& json, const std::string& path) {
+  write_text_file(path, path.ends_with(".html") ? to_html(report_from_json(json)) : json);
 }
 
 int run_program(const std::vector<std::string>& words, const nb::callable& open_kernel) {
@@ -81,15 +115,15 @@ int run_program(const std::vector<std::string>& words, const nb::callable& open_
 
 void bind_running(nb::module_& module) {
   nb::class_<Run>(module, "Run")
-      .def(nb::init<const nb::object&, const Selection&, const JudgeOptions&>())
+      .def(nb::init<const nb::object&, Selection, const JudgeOptions&, const nb::object&>(),
+           nb::arg("target"), nb::arg("selection"), nb::arg("judging"), nb::arg("ranks").none())
       .def("ids", &Run::ids)
       .def("run_next", &Run::run_next)
       .def("report_json", &Run::report_json);
   module.def("check_device_name", check_device_name);
   module.def("format_report", format_report);
   module.def("exit_status", [](const std::string& json) { return int{exit_status(report_from_json(json))}; });
-  module.def("save_report",
-             [](const std::string& json, const std::string& path) { write_text_file(path, json); });
+  module.def("save_report", save_report);
   module.def("run_program", run_program);
 }
 

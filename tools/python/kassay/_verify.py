@@ -9,6 +9,7 @@ from typing import Any
 from kassay import _core
 from kassay._kernel import Kernel
 from kassay._options import Names, make_judging, make_selection
+from kassay._ranks import join_ranks
 from kassay._results import DeviceLost, Report
 from kassay._target import Target, name_of
 
@@ -37,6 +38,8 @@ def verify(
     deterministic: bool | None = None,
     graph: bool | None = None,
     tensors: str | None = None,
+    rank: int | None = None,
+    world: int | None = None,
     **parameters: object,
 ) -> Report:
     """Runs the op's cases on `kernel`, with guard zones, poison, strides and repeat runs.
@@ -46,6 +49,9 @@ def verify(
 
     From `device` to `ulp`, the keywords are the flags of the `verify` command; `inplace` to `tensors` override
     what a Kernel declares; and any other sets that parameter of the op in every case.
+
+    With `rank` and `world`, every process of torch.distributed makes this same call to check a collective, and
+    each gets the whole report.
 
     Raises DeviceLost if a case leaves the GPU unusable.
     """
@@ -60,11 +66,12 @@ def verify(
     target = Target(name_of(declared), [declared], str(device), selection, judging)
 
     options = _given(device=target.device.name, seed=seed or None, convention=convention, allow=allow or None)
+    options |= _given(rank=rank, world=world)
     options |= _given(statistics=None if statistics else False, atol=atol, rtol=rtol, ulp=ulp)
     keywords = ", ".join(f"{name}={value!r}" for name, value in (options | declarations | parameters).items())
     shown = target.name if target.name.isidentifier() else "kernel"
 
-    run = _core.Run(target, selection, judging)
+    run = _core.Run(target, selection, judging, join_ranks(rank, world))
     for case in run.ids():
         if run.run_next(f"kassay.verify({case!r}, {shown}, {keywords})") != "fail":
             continue

@@ -1,0 +1,59 @@
+"""PyTorch's tensors, its kernels on the CPU, and a collective over gloo."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kassay
+
+torch = pytest.importorskip("torch")
+ADAPTERS = Path(__file__).parents[2] / "examples/third_party"
+
+
+def python(*arguments):
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_strided_tensors_with_gradients_and_fp8():
+    x = torch.randn(64, 6, dtype=torch.bfloat16, requires_grad=True).T
+    kassay.assert_correct("silu", {"x": x}, {"y": torch.nn.functional.silu(x)})
+    inputs = {"x": x, "scale": torch.tensor(0.5)}
+    y = kassay.reference("scaled_silu_and_mul", inputs, dtypes={"y": torch.float8_e4m3fn})["y"].value
+    assert y.dtype == torch.float8_e4m3fn and kassay.check("scaled_silu_and_mul", inputs, {"y": y})
+
+
+def test_the_tanh_form_is_not_gelu():
+    report = kassay.verify(
+        "gelu/bf16/m=8,n=512/normal", lambda x: torch.nn.functional.gelu(x, approximate="tanh")
+    )
+    assert "tanh" in report.failed[0].diagnosis
+
+
+@pytest.mark.parametrize(
+    ("adapter", "selection"),
+    [
+        ("pytorch_eager.py", ["--skip=specials"]),
+        (
+            "pytorch_compile.py",
+            [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")],
+        ),
+    ],
+)
+def test_pytorchs_kernels_pass(adapter, selection):
+    report = json.loads(
+        python("-m", "kassay", "--device=cpu", "--json=-", "--kernel", ADAPTERS / adapter, *selection)
+    )
+    assert report["summary"]["passed"] > 10 * report["summary"]["skipped"]
+
+
+def test_gloo_passes_with_one_process_for_each_rank(tmp_path):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    python(
+        *launch, ADAPTERS / "pytorch_distributed.py", "--op=all_reduce", "--json", tmp_path / "report.json"
+    )
+    assert json.loads((tmp_path / "report.json").read_text())["summary"]["passed"] > 10

@@ -1,0 +1,174 @@
+"""kassay.verify and the verify command on right and wrong NumPy kernels."""
+
+import json
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kassay
+
+CASE = "silu/f32/m=3,n=40/normal"
+VERIFY = Path(sys.executable).parent / "verify"
+
+
+def silu(x):
+    wide = x.astype(np.float32)
+    with np.errstate(all="ignore"):
+        return (wide / (1 + np.exp(-wide))).astype(x.dtype)
+
+
+def verify(kernel, cases=CASE, **options):
+    return kassay.verify(cases, kernel, tensors="numpy", **options)
+
+
+def test_a_right_kernel_passes_its_suite(tmp_path):
+    report = verify(silu, "silu", may_alias=True, graph=True)
+    assert report.ok and [case.id for case in report.passed] == kassay.cases("silu")
+    report.save(tmp_path / "report.json")
+    report.save(tmp_path / "report.html")
+    assert json.loads((tmp_path / "report.json").read_text())["summary"]["passed"] == len(report.cases)
+    assert "<html" in (tmp_path / "report.html").read_text()
+
+
+def overwrites(x):
+    y = silu(x)
+    x[...] = y
+    return y
+
+
+def aliases(x):
+    x[...] = silu(x)
+    return x
+
+
+def caches(x, cache={}):
+    return cache.setdefault((x.ctypes.data, x.shape), silu(x))
+
+
+def overruns(x, y):
+    y[...] = silu(x)
+    np.lib.stride_tricks.as_strided(y, (y.size + 1,), (y.itemsize,))[-1] = 0
+
+
+def leaves_a_row(x, y):
+    y[1:] = silu(x[1:])
+
+
+def raises(x):
+    return x.no_such_method()
+
+
+def varies(x, calls=[]):
+    calls.append(None)
+    return np.nextafter(silu(x), np.float32(np.inf)) if len(calls) % 2 else silu(x)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [
+        (overwrites, "overwrote its input"),
+        (aliases, "returned the memory of its input x"),
+        (caches, "y["),
+        (overruns, "past the end of y"),
+        (leaves_a_row, "writ"),
+        (raises, "return x.no_such_method()"),
+        (varies, "y["),
+        (lambda x: None, "neither returns y"),
+        (lambda x: silu(x).astype(np.float64), "as float64 [3, 40], not float32"),
+        (lambda x: silu(x).T, "[40, 3]"),
+        (lambda x: sys.exit(0), "SystemExit"),
+    ],
+)
+def test_a_shortcut_fails(kernel, reason):
+    report = verify(kernel)
+    assert not report and reason in report.failed[0].reason
+    with pytest.raises(AssertionError, match="rerun: kassay.verify"):
+        report.assert_ok()
+
+
+def test_declarations_make_them_legal():
+    assert verify(aliases, inplace={"y": "x"})
+    assert verify(varies, deterministic=False)
+
+
+def test_a_kernel_gets_the_strides_of_its_case():
+    def ignores_strides(x):
+        return silu(np.lib.stride_tricks.as_strided(x, x.shape, (x.shape[1] * x.itemsize, x.itemsize)))
+
+    assert verify(ignores_strides)
+    assert not verify(ignores_strides, "silu/f32/m=3,n=40,pad=8/normal")
+
+
+def test_a_declined_run_is_not_a_pass():
+    def declines(x):
+        raise kassay.Unsupported("not today")
+
+    report = verify(declines)
+    assert not report.ok and "not today" in report.skipped[0].reason
+    with pytest.raises(unittest.SkipTest):
+        report.assert_ok()
+
+
+def test_a_case_that_changes_an_ignored_parameter_is_declined():
+    case = "rmsnorm/f32/m=2,n=8,weight_offset=1/normal"
+    assert "weight_offset" in verify(lambda x, **_: x * 2, case).skipped[0].reason
+    assert verify(lambda x, **rest: x * 2, case).failed
+    assert verify(lambda x, **_: x * 2, case, weight_offset=1).failed
+
+
+def test_an_unknown_argument_is_refused_before_any_case():
+    with pytest.raises(kassay.InputError, match="did you mean 'weight'"):
+        verify(lambda x, weights: x, "rmsnorm")
+
+
+def test_ctrl_c_ends_the_run():
+    def interrupted(x):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        verify(interrupted, "silu")
+
+
+def command(folder, *arguments):
+    return subprocess.run([VERIFY, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_in_the_command_a_crash_or_a_hang_costs_one_case(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import ctypes, time, kassay, numpy\n"
+        "@kassay.kernel(tensors='numpy')\n"
+        "def kernel(x):\n"
+        "    print('chatter')\n"
+        "    if len(x) == 1: ctypes.string_at(0)\n"
+        "    if len(x) == 2: time.sleep(60)\n"
+        "    return x / (1 + numpy.exp(-x))\n"
+    )
+    cases = [f"--case=silu/f32/m={m},n=8/normal" for m in (1, 2, 3)]
+    result = command(tmp_path, "--kernel=mine:kernel", "--timeout=2", "--json=-", *cases)
+    crash, hang, right = json.loads(result.stdout)["cases"]
+    assert result.returncode == 1
+    assert "signal 11" in crash["reason"] and "not finished" in hang["reason"] and right["status"] == "pass"
+    assert command(tmp_path, "bench", "--kernel=mine.py:kernel", cases[2]).stdout.count("of copy") == 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        ("absent:f", "there is no module absent"),
+        ("json:lods", "did you mean 'loads'"),
+        ("json:loads", "which op is loads"),
+        ("broken:f", "ZeroDivisionError"),
+    ],
+)
+def test_a_bad_kernel_exits_2(tmp_path, kernel, message):
+    (tmp_path / "broken.py").write_text("1 / 0")
+    result = command(tmp_path, "--kernel", kernel)
+    assert result.returncode == 2 and message in result.stderr
+
+
+def test_the_command_brings_the_built_in_kernels(tmp_path):
+    assert command(tmp_path, "--device=emu:gfx942", "--case", CASE).returncode == 0
