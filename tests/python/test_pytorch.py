@@ -37,7 +37,7 @@ def test_the_tanh_form_is_not_gelu():
 @pytest.mark.parametrize(
     ("adapter", "selection"),
     [
-        ("pytorch_eager.py", ["--skip=specials"]),
+        ("pytorch_eager.py", []),
         (
             "pytorch_compile.py",
             [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")],
