@@ -197,7 +197,8 @@ struct Range {
 
 // The range of a quantity over the wrong elements, if few other elements fall into it.
 template <class ValueOf>
-Range range_of(const OutputSurvey& output, const Wrong& wrong, const std::string& name, ValueOf value_of) {
+Range range_of(const OutputSurvey& output, const Wrong& wrong, const std::string& name,
+               const ValueOf& value_of) {
   double least = kInfinity, most = -kInfinity;
   bool nan = false;
   for (const Sample* sample : wrong) {
