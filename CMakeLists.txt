@@ -13,6 +13,7 @@ add_subdirectory(device)
 
 add_subdirectory(tools/harness)
 add_subdirectory(tools/verify)
+add_subdirectory(tools/mpi)
 if(KASSAY_PYTHON)
   add_subdirectory(tools/python)
 endif()

@@ -11,6 +11,7 @@ dependencies:
   - ninja
   - eigen>=3.4
   - hdf5>=1.10
+  - zlib
   - cli11
   - fmt
   - nlohmann_json

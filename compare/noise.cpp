@@ -101,9 +101,9 @@ NoiseFigures pool_noise(std::vector<NoiseRow> rows, Rounding mode) {
   // Noise before the last rounding moves its bias from that of a perfect kernel towards zero.
   figures.bias = bias - std::clamp(bias, std::min(rounding_bias, 0.0), std::max(rounding_bias, 0.0));
   const double x = std::log(6 / kFalseAlarmRate);
-  figures.bias_limit = mode == Rounding::Truncate
-                           ? kInfinity
-                           : kSystematicBias + std::sqrt(2 * x * kVarianceSpread * bias_variance);
+  figures.square_margin = figures.rms_limit * figures.rms_limit - kVarianceSpread;
+  figures.bias_margin = std::sqrt(2 * x * kVarianceSpread * bias_variance);
+  figures.bias_limit = mode == Rounding::Truncate ? kInfinity : kSystematicBias + figures.bias_margin;
   return figures;
 }
 

@@ -1,6 +1,7 @@
 #include "kassay/compare/report.h"
 
 #include <algorithm>
+#include <set>
 
 #include "kassay/reference/core/text.h"
 
@@ -38,6 +39,12 @@ Summary Report::summary() const {
     ++(result.status == Status::Pass   ? counts.passed
        : result.status == Status::Fail ? counts.failed
                                        : counts.skipped);
+    counts.known += Index{result.status == Status::Fail && !result.known_failure.empty()};
+  }
+  if (gate) {
+    std::set<std::string_view> subjects;
+    for (const Change& change : gate->regressions) subjects.insert(change.subject);
+    counts.regressed = std::ssize(subjects);
   }
   return counts;
 }
@@ -59,11 +66,19 @@ std::vector<std::string> Report::conventions(const std::string& op) const {
   return common.value_or(std::vector<std::string>());
 }
 
+std::string why_inconclusive(const Report& report, std::optional<Index> max_skipped) {
+  const Summary counts = report.summary();
+  if (!report.complete) return "The run is incomplete.";
+  if (max_skipped && counts.skipped > *max_skipped)
+    return "More cases were skipped than --max-skipped allows.";
+  if (counts.passed + counts.failed == counts.known) return "Nothing was verified.";
+  return report.gate && report.gate->compared == 0 ? "Nothing could be compared with the baseline." : "";
+}
+
 ExitStatus exit_status(const Report& report, std::optional<Index> max_skipped) {
   const Summary counts = report.summary();
-  if (counts.failed + counts.regressed > 0) return kFailed;
-  const bool too_many_skipped = max_skipped && counts.skipped > *max_skipped;
-  return counts.passed == 0 || too_many_skipped || !report.complete ? kNothingVerified : kPassed;
+  if (counts.failed > counts.known || counts.regressed > 0) return kFailed;
+  return why_inconclusive(report, max_skipped).empty() ? kPassed : kNothingVerified;
 }
 
 }  // namespace kassay

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kassay/compare/comparison.h"
 #include "kassay/compare/judge.h"
 
 namespace kassay {
@@ -37,6 +38,7 @@ struct CaseResult {
   Verdict verdict;
   std::optional<Timing> timing;
   std::optional<SmallestCase> smallest;
+  std::string known_failure;  // why it is known to fail; then it does not fail the run
 
   // Passes only if something was judged.
   void conclude(Verdict reached);
@@ -47,10 +49,21 @@ struct CaseResult {
 struct DeviceSummary {
   std::string name, architecture, model;
   bool emulated = false;
+
+  [[nodiscard]] bool is_gpu() const { return name.starts_with("cuda:") || name.starts_with("hip:"); }
 };
 
 struct Summary {
   Index passed = 0, failed = 0, skipped = 0, regressed = 0;
+  Index known = 0;  // of the failed
+};
+
+// One part of a run that was split.
+struct Shard {
+  Index index = 1, count = 1;
+  Index total = 0;               // cases in all parts
+  std::string plan;              // a digest of their ids
+  std::vector<Index> positions;  // of this part's cases among them
 };
 
 struct Report {
@@ -64,6 +77,10 @@ struct Report {
   std::vector<std::string> preset;  // what a library's preset set, a line for each op
   bool complete = true;
   std::vector<CaseResult> cases;
+  std::string selection;  // equal in runs that were asked for the same cases
+  std::optional<Shard> shard;
+  std::optional<Comparison> gate;
+  std::vector<std::string> fixed;  // known failures that now pass
 
   [[nodiscard]] Summary summary() const;
   // In order of first appearance.
@@ -73,6 +90,8 @@ struct Report {
 };
 
 enum ExitStatus : std::uint8_t { kPassed = 0, kFailed = 1, kBadUsage = 2, kNothingVerified = 3 };
+// Why the run is no pass even if nothing failed; empty if there is no such reason.
+std::string why_inconclusive(const Report& report, std::optional<Index> max_skipped = std::nullopt);
 ExitStatus exit_status(const Report& report, std::optional<Index> max_skipped = std::nullopt);
 
 }  // namespace kassay

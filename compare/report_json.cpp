@@ -28,6 +28,7 @@ void fields(Archive& a, NoiseFigures& v) {
   a("rows", v.rows)("rms", v.rms)("rms_limit", v.rms_limit)("bias", v.bias)("bias_limit", v.bias_limit);
   a("worst_row_rms", v.worst_row_rms)("worst_row_limit", v.worst_row_limit)("worst_row_first",
                                                                             v.worst_row_first);
+  a("square_margin", v.square_margin)("bias_margin", v.bias_margin);
 }
 
 template <class Archive>
@@ -36,6 +37,7 @@ void fields(Archive& a, OutputFigures& v) {
   a("misrounded", v.misrounded)("single_legal", v.single_legal)("zero_illegal", v.zero_illegal)("nonzero",
                                                                                                 v.nonzero);
   a.maybe("first_wrong", v.first_wrong).maybe("noise", v.noise);
+  a("misrounded_squares", v.misrounded_squares)("digest", v.digest);
 }
 
 template <class Archive>
@@ -72,7 +74,7 @@ void fields(Archive& a, CaseResult& v) {
   if (v.status == Status::Skip) v.skip_reason = reason;
   a("tags", v.tags)("conventions", v.verdict.conventions)("judged_share", v.verdict.judged_share);
   a("findings", v.verdict.findings)("outputs", v.verdict.outputs).maybe("timing", v.timing);
-  a.maybe("smallest", v.smallest);
+  a.maybe("smallest", v.smallest).maybe("known_failure", v.known_failure);
   if (!Archive::kWrites || !v.verdict.pictures.empty()) a.maybe("pictures", v.verdict.pictures);
   if constexpr (Archive::kWrites) a.derived("weak", v.verdict.weak());
 }
@@ -95,7 +97,28 @@ void fields(Archive& a, JudgeOptions& v) {
 
 template <class Archive>
 void fields(Archive& a, Summary& v) {
-  a("passed", v.passed)("failed", v.failed)("skipped", v.skipped)("regressed", v.regressed);
+  a("passed", v.passed)("failed", v.failed)("skipped", v.skipped)("regressed", v.regressed)("known", v.known);
+}
+
+template <class Archive>
+void fields(Archive& a, Shard& v) {
+  a("index", v.index)("count", v.count)("total", v.total)("plan", v.plan)("positions", v.positions);
+}
+
+template <class Archive>
+void fields(Archive& a, Change& v) {
+  a("rule", v.rule)("op", v.op)("subject", v.subject)("message", v.message);
+}
+
+template <class Archive>
+void fields(Archive& a, SpeedChange& v) {
+  a("id", v.id)("answer", v.answer)("ratio", v.ratio);
+}
+
+template <class Archive>
+void fields(Archive& a, Comparison& v) {
+  a("baseline", v.baseline)("compared", v.compared)("regressions", v.regressions);
+  a("improvements", v.improvements)("added", v.added)("left_out", v.left_out)("speeds", v.speeds);
 }
 
 template <class Archive>
@@ -111,6 +134,7 @@ void fields(Archive& a, Report& v) {
     a.derived("summary", v.summary()).derived("failure_groups", group_failures(v));
     for (const std::string& op : v.ops()) a.object["conventions"][op] = v.conventions(op);
   }
+  a("selection", v.selection).maybe("shard", v.shard).maybe("gate", v.gate).maybe("fixed", v.fixed);
   a("cases", v.cases);
 }
 
@@ -186,7 +210,7 @@ struct Reader {
       status = candidate;
       if (json == name_of(candidate)) return;
     }
-    throw InputError(fmt::format("the report has the unknown status {:.40}", json.dump()));
+    throw InputError(fmt::format("the report has the unknown status {:.40}", json.get<std::string>()));
   }
   static void read(const Json& json, Values& values) {
     for (const auto& item : json.items()) values.set(item.key(), item.value().get<std::string>());
@@ -227,7 +251,15 @@ T parse(std::string_view text) {
 
 std::string to_json(const Report& report) { return dump(report, 1) + "\n"; }
 std::string to_json(const CaseResult& result) { return dump(result, -1); }
-Report report_from_json(std::string_view text) { return parse<Report>(text); }
+Report report_from_json(std::string_view text) { return parse<Report>(without_byte_order_mark(text)); }
 CaseResult case_result_from_json(std::string_view text) { return parse<CaseResult>(text); }
+
+std::string as_utf8(const std::string& text) { return Json::parse(dump(text, -1)).get<std::string>(); }
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    throw InputError("the file is UTF-16; save it as UTF-8");
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
 
 }  // namespace kassay

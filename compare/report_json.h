@@ -16,4 +16,9 @@ std::string to_json(const CaseResult& result);
 Report report_from_json(std::string_view text);
 CaseResult case_result_from_json(std::string_view text);
 
+// With U+FFFD for each byte that is not UTF-8, as in a report.
+std::string as_utf8(const std::string& text);
+// Throws InputError for UTF-16.
+std::string_view without_byte_order_mark(std::string_view text);
+
 }  // namespace kassay

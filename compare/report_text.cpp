@@ -5,6 +5,7 @@
 #include <map>
 
 #include "kassay/compare/failure_groups.h"
+#include "kassay/compare/gate_text.h"
 #include "kassay/reference/core/text.h"
 
 namespace kassay {
@@ -69,12 +70,15 @@ std::string format_header(const Report& report) {
   if (!report.kernels.empty()) parts.push_back(report.kernels + " kernels");
   if (!report.suite.empty()) parts.push_back(report.suite + " suite");
   parts.push_back(fmt::format("seed {}", report.seed));
+  if (report.shard) parts.push_back(fmt::format("shard {}/{}", report.shard->index, report.shard->count));
   std::string text = printable(join(parts)) + "\n";
 
   const JudgeOptions& judging = report.judging;
-  if (!judging.policy.convention.empty()) text += fmt::format("Convention: {}\n", judging.policy.convention);
+  if (!judging.policy.convention.empty())
+    text += fmt::format("Convention: {}\n", printable(judging.policy.convention));
   for (const std::string& line : report.preset) text += indented(line);
-  if (!judging.policy.allow.empty()) text += fmt::format("Allowed: {}\n", join(judging.policy.allow));
+  if (!judging.policy.allow.empty())
+    text += fmt::format("Allowed: {}\n", printable(join(judging.policy.allow)));
   if (const auto& plain = judging.tolerance) {
     text += fmt::format("Judged by a plain tolerance (atol {}, rtol {}, ulp {}), not by derived intervals.\n",
                         plain->atol, plain->rtol, plain->ulp);
@@ -120,8 +124,8 @@ std::string format_verdict(const Verdict& verdict) {
 }
 
 std::string format_failure(const CaseResult& result) {
-  return "FAIL " + printable(result.id) + "\n" + format_verdict(result.verdict) +
-         indented(result.repro.empty() ? "" : "rerun: " + result.repro) +
+  return "FAIL " + printable(result.id) + (result.known_failure.empty() ? "\n" : " (known)\n") +
+         format_verdict(result.verdict) + indented(result.repro.empty() ? "" : "rerun: " + result.repro) +
          indented(result.smallest ? "smallest: " + result.smallest->repro : "");
 }
 
@@ -152,7 +156,9 @@ std::string format_caveats(const Report& report) {
 std::string format_summary(const Report& report, Index failures_per_op) {
   const Summary counts = report.summary();
   std::string text = format_failures(report, failures_per_op) + "\n" + format_caveats(report);
+  text += format_gate(report, failures_per_op >= std::ssize(report.cases) ? SIZE_MAX : 10);
   text += fmt::format("{} passed, {} failed, {} skipped", counts.passed, counts.failed, counts.skipped);
+  if (counts.known > 0) text += fmt::format(", {} of the failures known", counts.known);
   if (counts.regressed > 0) text += fmt::format(", {} regressed", counts.regressed);
   if (report.device.emulated) text += " (emulated)";
   if (counts.passed + counts.failed == 0) text += ": nothing was verified";

@@ -56,6 +56,14 @@ bool within(const Tolerance& tolerance, DType dtype, double got, double exact, d
          std::fabs(ordinal(dtype, got) - ordinal(dtype, value)) <= tolerance.ulp;
 }
 
+// The same for rows that differ only in signs and powers of two, whose errors are the same too.
+std::uint64_t identity_of(std::span<const double> exact) {
+  std::uint64_t sum = 0;
+  for (const double value : exact.first(std::min<std::size_t>(exact.size(), 64)))
+    sum += std::isnan(value) ? 0 : std::bit_cast<std::uint64_t>(value) << 12 >> 32;
+  return sum;
+}
+
 // Enough digits to tell neighbouring values apart.
 std::string show(double value, DType dtype) {
   return fmt::format("{:.{}g}", value, bytes_of(dtype) > 2 ? 9 : 6);
@@ -83,7 +91,7 @@ Tally::Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwr
 bool Tally::add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit) {
   OutputFigures of_rank_0;
   bool right = judge_run(expected, of_rank_0, visit);
-  add_counts(of_rank_0);
+  add_counts(expected, of_rank_0);
   // A rank with the bits of a right one is right.
   const bool bits_decide = right && !visit && unwritten_.empty();
   for (Index rank = 1; rank < ranks; ++rank) {
@@ -95,7 +103,7 @@ bool Tally::add(const Expected& expected, Index ranks, const std::function<void(
     } else if (!judge_run(own, counts, visit)) {
       right = false;
     }
-    add_counts(counts);
+    add_counts(expected, counts);
   }
   return right;
 }
@@ -124,8 +132,10 @@ bool Tally::judge_run(const Expected& expected, OutputFigures& counts,
   return right;
 }
 
-void Tally::add_counts(const OutputFigures& counts) {
+void Tally::add_counts(const Expected& expected, const OutputFigures& counts) {
+  const std::uint64_t row = counts.misrounded > 0 ? identity_of(expected.exact) : 0;
   const std::scoped_lock lock(mutex_);
+  if (counts.misrounded > 0) misrounded_by_row_[row] += counts.misrounded;
   for (const auto count :
        {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::misrounded,
         &OutputFigures::single_legal, &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
@@ -238,6 +248,8 @@ void Tally::finish(Trial& trial) {
     const WrongElement& element = wrong_[kind].element;
     if (!figures_.first_wrong || element.index < figures_.first_wrong->index) figures_.first_wrong = element;
   }
+  for (const auto& [row, count] : misrounded_by_row_)
+    figures_.misrounded_squares += static_cast<double>(count) * static_cast<double>(count);
   if (!rows_.empty()) test_noise(trial);
   trial.outputs.push_back(figures_);
 }

@@ -32,7 +32,7 @@ class Tally {
 
   bool judge_run(const Expected& expected, OutputFigures& counts,
                  const std::function<void(const JudgedRun&)>& visit);
-  void add_counts(const OutputFigures& counts);
+  void add_counts(const Expected& expected, const OutputFigures& counts);
   [[nodiscard]] bool same_bits(Index first, Index other, Index count) const;
   bool count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
                        const std::function<void(const JudgedRun&)>& visit);
@@ -50,6 +50,7 @@ class Tally {
   OutputFigures figures_;
   std::array<Wrong, kKinds> wrong_;
   std::vector<NoiseRow> rows_;
+  std::map<std::uint64_t, Index> misrounded_by_row_;
 };
 
 }  // namespace kassay

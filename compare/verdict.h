@@ -32,6 +32,7 @@ struct NoiseFigures {
   double worst_row_rms = 0, worst_row_limit = 0;  // of the row nearest its limit
   Index worst_row_first = 0;
   double bias = 0, bias_limit = 0;  // mean of z·sign(exact), beyond what rounding the exact values gives
+  double square_margin = 0, bias_margin = 0;  // how far sampling alone can move rms² and the bias
 };
 
 struct OutputFigures {
@@ -45,6 +46,8 @@ struct OutputFigures {
   Index nonzero = 0;  // whose correctly rounded result is not zero
   std::optional<WrongElement> first_wrong;
   std::optional<NoiseFigures> noise;
+  double misrounded_squares = 0;  // Σ over distinct rows of their misrounded count², for its sampling error
+  std::string digest;             // of the output's bits, where the run kept one
 
   // All zeros would have passed the interval test, although they are not the answer.
   [[nodiscard]] bool weak() const { return nonzero > 0 && zero_illegal == 0; }

@@ -2,6 +2,7 @@
 
 #include "kassay/golden/audit.h"
 #include "kassay/golden/file_error.h"
+#include "kassay/harness/digest.h"
 #include "kassay/harness/files.h"
 
 namespace kassay {
@@ -92,6 +93,7 @@ CaseResult check_case(const CaseFile& file, const std::string& id, const CheckOp
         result.conclude(audit_case(open));
       } else if (!open.stored.outputs.empty()) {
         result.conclude(judge(open.problem, {open.stored.outputs}, open.judging));
+        add_digests(open.problem, open.stored.outputs, result);
       } else if (options.partial) {
         result.skip("no outputs");
       } else {

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "kassay/compare/policy.h"
+#include "kassay/device/discovery.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/core/input_error.h"
 #include "kassay/reference/core/text.h"
@@ -65,8 +66,13 @@ KernelSet adopt_plugin(const kassay_plugin& plugin) {
 
 KernelSet load_plugin(const std::filesystem::path& library) {
   try {
-    if (!std::filesystem::exists(library)) throw InputError("there is no such file");
-    void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
+    const bool shipped = library == "mpi" || library == "nccl" || library == "rccl";
+    const auto path =
+        shipped ? device::module_directory() / ("libkassay_plugin_" + library.string() + ".so") : library;
+    if (!std::filesystem::exists(path))
+      throw InputError(shipped ? "it was not built, as CMake did not find its library"
+                               : "there is no such file");
+    void* handle = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) throw InputError(fmt::format("it does not load: {}", dlerror()));
     const auto get_plugin =
         reinterpret_cast<decltype(&kassay_get_plugin)>(dlsym(handle, "kassay_get_plugin"));

@@ -21,6 +21,7 @@ enum Kind : char {
   kHello = 'h',
   kJob = 'j',
   kCase = 'c',
+  kAsk = 'a',
   kRunning = '+',
   kIdle = '-',
   kResult = 'r',
@@ -57,6 +58,12 @@ TargetInfo decode_info(const std::string& text) {
     const std::vector<Job> jobs = task.jobs(target.info());
     const Watchdog watchdog = [&](bool running) { channel.send(running ? kRunning : kIdle); };
     while (const auto request = channel.receive()) {
+      if (request->kind == kAsk) {
+        const std::string answer = task.answer(request->body, watchdog);
+        std::fflush(nullptr);
+        channel.send(kResult, answer);
+        continue;
+      }
       const Job job = request->kind == kJob ? jobs.at(std::stoull(request->body))
                                             : task.job_of(parse_case(request->body), target.info());
       const std::string result = to_json(task.run(target, job, watchdog));
@@ -133,7 +140,8 @@ std::string Worker::stop() {
 
 std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) {
   using Clock = std::chrono::steady_clock;
-  const std::chrono::duration<double> limit(std::min(seconds, task_.timeout.value_or(info_.gpu ? 60 : 600)));
+  const std::chrono::duration<double> limit(
+      std::min(seconds, task_.timeout.value_or(default_timeout(info_))));
   bool running = false;
   Clock::time_point since;
   while (true) {
@@ -175,6 +183,12 @@ CaseResult Worker::run(const Case& c, double seconds) {
   throw_if_interrupted();
   const Job job = task_.job_of(c, info_);
   return local_ ? task_.run(*local_, job, {}) : request(kCase, c.id(), job, seconds);
+}
+
+std::optional<std::string> Worker::ask(const std::string& request, double seconds, Finding& failure) {
+  channel_.value().send(kAsk, request);
+  auto answer = await(failure, seconds);
+  return answer ? std::optional(std::move(answer->body)) : std::nullopt;
 }
 
 CaseResult Worker::request(char kind, const std::string& body, const Job& job, double seconds) {

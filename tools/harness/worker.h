@@ -26,7 +26,11 @@ struct WorkerTask {
   bool in_process = false;  // for debuggers and sanitizers: no child, and no time limit
   // For cases beyond the list, which the shrinker makes up. In both.
   std::function<Job(const Case&, const TargetInfo&)> job_of;
+  // For Worker::ask. In the child.
+  std::function<std::string(const std::string& request, const Watchdog&)> answer;
 };
+
+inline double default_timeout(const TargetInfo& target) { return target.gpu ? 60 : 600; }
 
 // The child is forked, and neither a GPU runtime nor OpenMP survives that: the calling process must have
 // used neither.
@@ -44,12 +48,14 @@ class Worker {
   CaseResult run(std::size_t job);
   // The same for a case beyond the list, whose kernel may take `seconds` at most.
   CaseResult run(const Case& c, double seconds);
+  // What task.answer gives, or else why there is none. It starts no new child.
+  std::optional<std::string> ask(const std::string& request, double seconds, Finding& failure);
+  // Ends the child, and says how it ended.
+  std::string stop();
 
  private:
   CaseResult request(char kind, const std::string& body, const Job& job, double seconds);
   void start();
-  // Ends the child, and says how it ended.
-  std::string stop();
   // The child's next answer, or else why there is none.
   std::optional<Channel::Message> await(Finding& failure, double seconds = kInfinity);
 

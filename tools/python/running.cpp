@@ -5,6 +5,7 @@
 #include "kassay/compare/report_html.h"
 #include "kassay/compare/report_json.h"
 #include "kassay/compare/report_text.h"
+#include "kassay/harness/digest.h"
 #include "kassay/harness/ranks.h"
 #include "kassay/harness/run_job.h"
 #include "kassay/harness/text_file.h"
@@ -48,6 +49,7 @@ class Run {
       options_.ranks = &ranks_.emplace(ranks);
       selection.processes = ranks_->world();
     }
+    options_.inspectors.emplace_back(keep_digests);
     check_selection(selection, judging.policy);
     jobs_ = select_jobs(selection, judging.policy, target_.info());
     std::vector<std::string> ops;

@@ -21,6 +21,8 @@ constexpr const char* kExamples = R"(Examples:
   verify golden --op norm --out golden.h5
   verify check golden.h5 outputs.h5
   verify bench --op activation
+  verify --op all --baseline main.json --junit results.xml
+  mpirun -n 4 verify --plugin nccl
 
 Exit status: 0 all passed; 1 a case failed or regressed; 2 bad usage or a bad file;
 3 nothing was verified or compared, or more than --max-skipped cases were skipped.)";
@@ -114,6 +116,38 @@ void add_json(CLI::App& app, Arguments& arguments) {
   add_text(app, "--json", "FILE", "Writes the result as JSON; - is standard output", arguments.json);
 }
 
+void add_gate(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--junit", "FILE", "Writes the result as JUnit XML", arguments.junit);
+  add_text(app, "--markdown", "FILE", "Writes a summary for a pull request", arguments.markdown);
+  CLI::Option* baseline =
+      add_text(app, "--baseline", "REPORT", "Exits 1 if anything got worse since this --json report",
+               [&arguments](const std::string& path) { arguments.baseline = path; });
+  app.add_flag("--bitwise", arguments.bitwise, "Any changed output bit is a regression")->needs(baseline);
+  add_number(
+      app,
+      real_knob("--max-slowdown", "", "Percent of time that counts as slower: 5 on a GPU, else 25", 0, 1e4),
+      [&arguments](double percent) { arguments.max_slowdown = percent / 100; })
+      ->needs(baseline);
+  add_text(app, "--known-failures", "FILE",
+           "Cases that may fail: on each line an id or a glob, then the reason", arguments.known_failures);
+}
+
+void add_sharding(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--shard", "I/N", "Runs the I-th of N parts of about equal cost, counting from 1",
+           [&arguments](const std::string& text) {
+             const Words parts = split(text, '/');
+             if (parts.size() != 2) throw InputError(fmt::format("--shard takes I/N, not '{}'", text));
+             const auto number = [](const char* name, const std::string& digits, Index most) {
+               return std::stoll(
+                   canonical_value(integer_knob(name, "", "", 1, static_cast<double>(most)), digits));
+             };
+             arguments.shard_count = number("N of --shard I/N", parts[1], 65536);
+             arguments.shard_index = number("I of --shard I/N", parts[0], arguments.shard_count);
+             arguments.sharded = true;
+           });
+  app.add_flag("--no-mpi", arguments.no_mpi, "Under mpirun or srun, each process runs on its own");
+}
+
 void add_reporting(CLI::App& app, Arguments& arguments) {
   add_json(app, arguments);
   add_text(app, "--html", "FILE", "Writes the result as one web page, with charts of the errors",
@@ -121,6 +155,7 @@ void add_reporting(CLI::App& app, Arguments& arguments) {
              arguments.html = path;
              arguments.judging.pictures = true;
            });
+  add_gate(app, arguments);
   add_number(app, integer_knob("--max-skipped", "", "Exits 3 if more cases than this are skipped", 0),
              [&arguments](double count) { arguments.max_skipped = static_cast<Index>(count); });
   app.add_flag("-v,--verbose", arguments.verbose, "Prints every case and every failure");
@@ -142,6 +177,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
                "Runs kernels with no worker process, for a debugger or a sanitizer");
   add_judging(app, arguments.judging);
   add_reporting(app, arguments);
+  add_sharding(app, arguments);
 }
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* help, Command command,
@@ -157,6 +193,14 @@ void add_list_command(CLI::App& app, Arguments& arguments) {
   add_selection(list, arguments.selection);
   list.add_flag("--manual", arguments.manual, "Describes the ops in full, as Markdown");
   add_json(list, arguments);
+}
+
+void add_merge_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& merge = add_command(app, "merge", "Joins the reports of shards", Command::Merge, arguments);
+  merge.add_option("reports", arguments.reports, "The --json report of every shard")
+      ->type_name("REPORT")
+      ->required();
+  add_reporting(merge, arguments);
 }
 
 void add_max_size(CLI::App& app, Arguments& arguments) {
@@ -225,6 +269,7 @@ std::optional<Arguments> parse_arguments(const Words& words) {
              [&arguments](double seconds) { arguments.shrink_seconds = seconds; });
   add_list_command(app, arguments);
   add_file_commands(app, arguments);
+  add_merge_command(app, arguments);
   add_run(add_command(app, "bench", "Times kernels beside a device copy, and checks their outputs",
                       Command::Bench, arguments),
           arguments);

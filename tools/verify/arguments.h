@@ -11,7 +11,7 @@
 
 namespace kassay::cli {
 
-enum class Command : std::uint8_t { Run, Bench, List, Golden, Check };
+enum class Command : std::uint8_t { Run, Bench, List, Golden, Check, Merge };
 
 struct Arguments {
   Command command = Command::Run;
@@ -30,6 +30,16 @@ struct Arguments {
   std::string html;
   std::optional<Index> max_skipped;
   bool verbose = false;
+
+  std::string junit, markdown;
+  std::optional<std::string> baseline;
+  std::string known_failures;
+  bool bitwise = false;
+  std::optional<double> max_slowdown;  // relative
+
+  Index shard_index = 1, shard_count = 1;
+  bool sharded = false, no_mpi = false;
+  std::vector<std::string> reports;  // to merge
 
   std::string listed = "ops";
   bool manual = false;

@@ -12,6 +12,9 @@ int run_command(const Arguments& given);
 int list_command(const Arguments& arguments);
 int golden_command(const Arguments& arguments);
 int check_command(const Arguments& arguments);
+int merge_command(const Arguments& arguments);
+// run_command as one of the processes of mpirun or srun.
+int ranks_command(Arguments given);
 
 // A run's report before its first case. `ops` is the op of each case to come.
 Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops);

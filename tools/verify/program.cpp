@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/compare/report_text.h"
+#include "kassay/harness/rank_process.h"
 #include "kassay/harness/worker.h"
 #include "kassay/reference/core/text.h"
 #include "kassay/verify/commands.h"
@@ -18,11 +19,13 @@ int dispatch(const Arguments& arguments) {
       return golden_command(arguments);
     case Command::Check:
       return check_command(arguments);
+    case Command::Merge:
+      return merge_command(arguments);
     case Command::Run:
     case Command::Bench:
       break;
   }
-  return run_command(arguments);
+  return !arguments.no_mpi && launched_processes() > 1 ? ranks_command(arguments) : run_command(arguments);
 }
 
 int complain(const std::exception& error, int status) {
@@ -42,6 +45,8 @@ int run_program(const std::vector<std::string>& words, const OpenKernel& open_ke
     return dispatch(*arguments);
   } catch (const device::NoSuchDevice& error) {
     return complain(error, kNothingVerified);
+  } catch (const RankLost& error) {
+    return complain(error, kFailed);
   } catch (const Interrupted& error) {
     return complain(error, kInterrupted);
   } catch (const std::exception& error) {

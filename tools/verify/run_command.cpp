@@ -1,13 +1,14 @@
+#include "kassay/verify/run_command.h"
+
 #include <fmt/core.h>
 
 #include "kassay/harness/bench.h"
+#include "kassay/harness/digest.h"
+#include "kassay/harness/shard.h"
 #include "kassay/harness/shrink.h"
-#include "kassay/harness/worker.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/core/input_error.h"
 #include "kassay/verify/commands.h"
-#include "kassay/verify/reporter.h"
-#include "kassay/verify/run_files.h"
 
 namespace kassay::cli {
 namespace {
@@ -23,7 +24,9 @@ std::string rerun_command(const Arguments& arguments, const TargetInfo& target) 
   return command + judging_flags(arguments.judging);
 }
 
-WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
+}  // namespace
+
+WorkerTask make_task(const Arguments& arguments, const RunFiles& files, Ranks* ranks) {
   if (!arguments.kernel.empty() && !arguments.open_kernel) {
     throw InputError(
         "--kernel comes with the Python package: pip install it, and use the verify that it brings");
@@ -35,8 +38,8 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
   const auto jobs = [&arguments, &files](const TargetInfo& target) {
     return files.jobs(target, rerun_command(arguments, target));
   };
-  const auto run = [&arguments, &files](Target& target, const Job& job, const Watchdog& watchdog) {
-    RunOptions options{arguments.judging, watchdog};
+  const auto run = [&arguments, &files, ranks](Target& target, const Job& job, const Watchdog& watchdog) {
+    RunOptions options{arguments.judging, watchdog, {keep_digests}, ranks};
     options.judging.sample_large = true;
     files.inspect_with(options);
     return arguments.command == Command::Bench ? bench_job(target, job, options)
@@ -52,8 +55,6 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files) {
   return {open, jobs, run, arguments.timeout, arguments.in_process, job_of};
 }
 
-}  // namespace
-
 Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops) {
   const Selection& selection = arguments.selection;
   Report report{.seed = selection.seed,
@@ -61,11 +62,29 @@ Report heading(const Arguments& arguments, const TargetInfo& target, const std::
                 .kernels = target.kernels,
                 .judging = arguments.judging,
                 .parameters = selection.parameters,
-                .preset = describe_preset(arguments.judging.policy, select_ops(ops))};
+                .preset = describe_preset(arguments.judging.policy, select_ops(ops)),
+                .selection = describe_selection(arguments, target.gpu)};
   if (selection.cases.empty() && arguments.cases_file.empty() && (selection.suite || !selection.bench)) {
     report.suite = suite_names()[static_cast<std::size_t>(selected_suite(selection, target.gpu))];
   }
   return report;
+}
+
+Reporter start_report(const Arguments& arguments, const Worker& worker, const Shard& shard,
+                      const std::string& remark) {
+  const std::vector<Job>& jobs = worker.jobs();
+  std::vector<std::string> all_ops, ops;
+  for (const Job& job : jobs) all_ops.push_back(job.op->name);
+  for (const Index job : shard.positions) ops.push_back(all_ops[job]);
+  Report report = heading(arguments, worker.info(), all_ops);
+  report.selection += remark;
+  if (arguments.sharded) report.shard = shard;
+  Reporter reporter(arguments, std::move(report), ops);
+  for (Index job = 0; job < std::ssize(jobs); ++job) {
+    if (!std::ranges::binary_search(shard.positions, job))
+      reporter.gate().leave_to_another_shard(jobs[job].id);
+  }
+  return reporter;
 }
 
 int run_command(const Arguments& given) {
@@ -76,11 +95,10 @@ int run_command(const Arguments& given) {
   catch_interrupts();
 
   Worker worker(make_task(arguments, files));
-  std::vector<std::string> ops;
-  for (const Job& job : worker.jobs()) ops.push_back(job.op->name);
-  Reporter reporter(arguments, heading(arguments, worker.info(), ops), ops);
+  const Shard shard = make_shard(worker.jobs(), arguments.shard_index, arguments.shard_count);
+  Reporter reporter = start_report(arguments, worker, shard);
   try {
-    for (std::size_t job = 0; job < ops.size(); ++job) {
+    for (const Index job : shard.positions) {
       reporter.begin_case(worker.jobs()[job].id);
       reporter.add(files.noted(worker.jobs()[job], worker.run(job)));
     }

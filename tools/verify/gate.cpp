@@ -1,0 +1,81 @@
+#include "kassay/verify/gate.h"
+
+#include <fmt/core.h>
+
+#include "kassay/compare/report_json.h"
+#include "kassay/harness/digest.h"
+#include "kassay/harness/text_file.h"
+#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/core/text.h"
+
+namespace kassay::cli {
+namespace {
+
+template <class Parse>
+auto parse_file(const std::string& path, Parse parse) {
+  constexpr std::uintmax_t kMostBytes = 1 << 30;
+  if (std::filesystem::is_regular_file(path) && std::filesystem::file_size(path) > kMostBytes)
+    throw InputError(fmt::format("{} is over {}", path, format_bytes(kMostBytes)));
+  const std::string text = read_text_file(path);
+  try {
+    return parse(text);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", path, error.what()));
+  }
+}
+
+std::string sorted_list(std::vector<std::string> words) {
+  std::ranges::sort(words);
+  return join(words, ",");
+}
+
+}  // namespace
+
+Report read_report(const std::string& path) {
+  return parse_file(path, [](const std::string& text) {
+    Report report = report_from_json(text);
+    check_baseline(report);
+    return report;
+  });
+}
+
+std::string describe_selection(const Arguments& arguments, bool gpu) {
+  const Selection& selection = arguments.selection;
+  std::string text = arguments.command == Command::Check ? "check " : selection.bench ? "bench " : "";
+  if (!arguments.cases_file.empty()) text += "file ";
+  if (!selection.cases.empty()) return text + "--case " + digest_of(sorted_list(selection.cases));
+  text += "--op " + sorted_list(selection.ops);
+  if (selection.bench && !selection.suite) {
+    text += gpu ? " on a GPU" : "";
+  } else if (arguments.cases_file.empty()) {
+    text += " --suite " + suite_names()[static_cast<std::size_t>(selected_suite(selection, gpu))];
+  }
+  if (!selection.dtypes.empty()) text += " --dtype " + sorted_list(selection.dtypes);
+  if (!selection.skip.empty()) text += " --skip " + sorted_list(selection.skip);
+  // A parameter is part of an id.
+  for (const auto& [name, value] : selection.parameters) text += fmt::format(" --set {}={}", name, value);
+  if (!arguments.judging.policy.convention.empty())
+    text += " --convention " + arguments.judging.policy.convention;
+  return text;
+}
+
+Gate::Gate(const Arguments& arguments)
+    : arguments_(arguments), options_{.bitwise = arguments.bitwise, .max_slowdown = arguments.max_slowdown} {
+  if (arguments.baseline) baseline_ = read_report(*arguments.baseline);
+  if (!arguments.known_failures.empty()) known_ = parse_file(arguments.known_failures, parse_known_failures);
+}
+
+void Gate::apply(Report& report) {
+  mark_known_failures(report, known_);
+  if (!baseline_) return;
+  if (arguments_.command != Command::Merge && arguments_.cases_file.empty()) {
+    const Selection& selection = arguments_.selection;
+    for (const Case& c : select_cases(selection, report.device.is_gpu()))
+      options_.selected.insert(
+          make_job(c, 0, selected_parameters(selection, arguments_.judging.policy, c)).id);
+  }
+  report.gate = compare_with_baseline(report, *baseline_, options_);
+  report.gate->baseline = arguments_.baseline.value_or("");
+}
+
+}  // namespace kassay::cli

@@ -1,0 +1,30 @@
+// What --baseline and --known-failures add to a report.
+#pragma once
+
+#include "kassay/compare/gate.h"
+#include "kassay/compare/known_failures.h"
+#include "kassay/verify/arguments.h"
+
+namespace kassay::cli {
+
+// Throws InputError that names the file.
+Report read_report(const std::string& path);
+// The flags that choose cases, in one form however they were typed.
+std::string describe_selection(const Arguments& arguments, bool gpu);
+
+class Gate {
+ public:
+  // Reads both files. Throws InputError.
+  explicit Gate(const Arguments& arguments);
+
+  void leave_to_another_shard(const std::string& id) { options_.in_other_shards.insert(id); }
+  void apply(Report& report);
+
+ private:
+  const Arguments& arguments_;
+  GateOptions options_;
+  std::optional<Report> baseline_;
+  std::vector<KnownFailure> known_;
+};
+
+}  // namespace kassay::cli
