@@ -97,7 +97,7 @@ void fields(Archive& a, JudgeOptions& v) {
 
 template <class Archive>
 void fields(Archive& a, Summary& v) {
-  a("passed", v.passed)("failed", v.failed)("skipped", v.skipped)("regressed", v.regressed)("known", v.known);
+  a("passed", v.passed)("failed", v.failed)("skipped", v.skipped)("regressed", v.regressed);
 }
 
 template <class Archive>

@@ -1,0 +1,6 @@
+if(NOT TARGET kassay_mpi)
+  message(STATUS "kassay: MPI tests: left out")
+  return()
+endif()
+kassay_pytest(mpi slow)
+kassay_add_plugin(mpi_kernels PLATFORM host SOURCES kernels.cpp)
