@@ -28,7 +28,9 @@ std::string name_of(Speed speed) {
 }
 
 Speed compare_speed(const Timing& before, const Timing& after, double threshold, bool gpu) {
-  const double limit = 1 + threshold;
+  // Between runs on an H200, the time of a launch moved by 0.2 µs while each run's samples agreed.
+  constexpr double kLeastSeconds = 0.4e-6;
+  const double limit = 1 + std::max(threshold, kLeastSeconds / before.median_seconds());
   const Range time = ratio(range_of(after.seconds, gpu), range_of(before.seconds, gpu));
   // If the copy changed too, the machine did. A change must show both with and without allowing for that.
   const double machine = ratio(range_of(before.copy_rates, gpu), range_of(after.copy_rates, gpu)).middle;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kassay/compare/failure_groups.h"
+#include "kassay/compare/gate_text.h"
 #include "kassay/compare/html/charts.h"
 #include "kassay/compare/html/style.h"
 #include "kassay/compare/report_text.h"
@@ -191,23 +192,23 @@ std::string format_ops(const Report& report) {
 
 std::string to_html(const Report& report) {
   const Summary counts = report.summary();
-  const Status status = counts.failed + counts.regressed > 0 ? Status::Fail
-                        : counts.passed > 0                  ? Status::Pass
-                                                             : Status::Skip;
+  const ExitStatus outcome = exit_status(report);
+  const Status status = outcome == kFailed ? Status::Fail : outcome == kPassed ? Status::Pass : Status::Skip;
   const std::string title =
       fmt::format("kassay: {} passed, {} failed, {} skipped{}{}", counts.passed, counts.failed,
                   counts.skipped, counts.regressed > 0 ? fmt::format(", {} regressed", counts.regressed) : "",
                   report.device.emulated ? " (emulated)" : "");
-  return fmt::format(R"(<!DOCTYPE html>
+  return fmt::format(
+      R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{}</title><style>{}</style></head><body>
 {}{}{}{}{}</body></html>
 )",
-                     escaped(title), html::kStyle, element("h1", name_of(status).c_str(), title),
-                     element("pre", "note", format_header(report) + format_caveats(report)),
-                     format_matrix(report), format_failures(report), format_ops(report));
+      escaped(title), html::kStyle, element("h1", name_of(status).c_str(), title),
+      element("pre", "note", format_header(report) + format_caveats(report) + format_gate(report, 100)),
+      format_matrix(report), format_failures(report), format_ops(report));
 }
 
 }  // namespace kassay

@@ -38,6 +38,11 @@ TEST_CASE("a machine that slowed down as a whole is not the kernel's fault") {
   CHECK(answer(timing(1.0, 0.01, 4e12 * 1.2)) == "same");
 }
 
+TEST_CASE("a fraction of a microsecond is not a slowdown") {
+  CHECK(compare_speed(timing(2.9e-6, 0.001), timing(3.1e-6, 0.001), 0.05, true) == Speed::Same);
+  CHECK(compare_speed(timing(2.9e-6, 0.001), timing(3.5e-6, 0.001), 0.05, true) == Speed::Slower);
+}
+
 TEST_CASE("one interrupted sample hides nothing on a GPU") {
   Timing after = timing(1.1, 0.01);
   after.seconds[3] = 50;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "kassay/harness/bench.h"
 #include "kassay/harness/digest.h"
 #include "kassay/harness/shard.h"
