@@ -26,7 +26,7 @@ struct Line {
 
 // Whether the positions that `inside` picks hold every mark, are nearly all marked, and leave some out.
 template <class Inside>
-bool fits(const Line& line, Inside inside) {
+bool fits(const Line& line, const Inside& inside) {
   if (!std::ranges::all_of(line.marked, inside)) return false;
   const auto size = static_cast<double>(std::ranges::count_if(line.judged, inside));
   const auto marked = static_cast<double>(line.marked.size());

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "kassay/device/plugin.h"
@@ -40,7 +41,7 @@ struct Run : std::function<kassay_status(const kassay_call*)> {
   Run() = default;
   template <class Body, class Result = std::invoke_result_t<Body, const kassay_call*>>
   Run(Body body)
-      : function([body](const kassay_call* call) {
+      : function([body = std::move(body)](const kassay_call* call) {
           if constexpr (std::is_void_v<Result>) {
             body(call);
             return KASSAY_OK;
