@@ -63,12 +63,11 @@ constexpr std::array kMeasures{
 
 // The chance that a fair coin gives so many heads or more.
 double sign_test(Index heads, Index tails) {
-  const auto tosses = static_cast<double>(heads + tails);
   double chance = 0;
-  double log_term = -tosses * std::numbers::ln2;
-  for (double fewer = 0; fewer <= static_cast<double>(tails); ++fewer) {
+  double log_term = -static_cast<double>(heads + tails) * std::numbers::ln2;
+  for (Index fewer = 0; fewer <= tails; ++fewer) {
     chance += std::exp(log_term);
-    log_term += std::log((tosses - fewer) / (fewer + 1));
+    log_term += std::log(static_cast<double>(heads + tails - fewer) / static_cast<double>(fewer + 1));
   }
   return chance;
 }
