@@ -120,6 +120,18 @@ def test_a_case_that_changes_an_ignored_parameter_is_declined():
     assert verify(lambda x, **_: x * 2, case, weight_offset=1).failed
 
 
+def test_an_optional_output_is_judged_only_if_the_kernel_gives_it():
+    def merged(split_out, split_lse):
+        inputs = {"split_out": split_out, "split_lse": split_lse}
+        return kassay.reference("mla_merge", inputs, dtypes={"out": "bf16"})["out"].value
+
+    case = "mla_merge/bf16/tokens=2,heads=2,splits=3/normal"
+    assert [output["name"] for output in verify(merged, case).passed[0].data["outputs"]] == ["out"]
+    assert verify(
+        lambda split_out, split_lse: (merged(split_out, split_lse), split_lse[:, 0] + 0), case
+    ).failed
+
+
 def test_an_unknown_argument_is_refused_before_any_case():
     with pytest.raises(kassay.InputError, match="did you mean 'weight'"):
         verify(lambda x, weights: x, "rmsnorm")

@@ -5,6 +5,8 @@
 
 #include "kassay/harness/repeat.h"
 
+#include "kassay/harness/omitted_output.h"
+
 namespace kassay {
 namespace {
 
@@ -131,9 +133,7 @@ class Bench {
   device::Memory copied_;
 };
 
-}  // namespace
-
-CaseResult bench_job(Target& target, const Job& job, const RunOptions& options) {
+CaseResult time_and_judge(Target& target, const Job& job, const RunOptions& options) {
   return attempt_job(target, job, options, [&](const PreparedJob& prepared, CaseResult& result) {
     Bench bench(prepared, options.watchdog);
     const Timing timing = bench.measure();
@@ -154,6 +154,12 @@ CaseResult bench_job(Target& target, const Job& job, const RunOptions& options) 
     for (const auto& inspect : options.inspectors)
       inspect({job, problem, prepared.placement, *shown, prepared.judging}, result);
   });
+}
+
+}  // namespace
+
+CaseResult bench_job(Target& target, const Job& job, const RunOptions& options) {
+  return run_without_omitted(job, [&](const Job& fitted) { return time_and_judge(target, fitted, options); });
 }
 
 }  // namespace kassay

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kassay/golden/file_error.h"
+#include "kassay/harness/omitted_output.h"
 #include "kassay/harness/repeat.h"
 #include "kassay/reference/core/input_error.h"
 
@@ -204,8 +205,10 @@ CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options
 }
 
 CaseResult run_job(Target& target, const Job& job, const RunOptions& options) {
-  return attempt_job(target, job, options, [&](const PreparedJob& prepared, CaseResult& result) {
-    run_and_judge(job, options, prepared, result);
+  return run_without_omitted(job, [&](const Job& fitted) {
+    return attempt_job(target, fitted, options, [&](const PreparedJob& prepared, CaseResult& result) {
+      run_and_judge(fitted, options, prepared, result);
+    });
   });
 }
 

@@ -1,9 +1,13 @@
 #include "target.h"
 
 #include "device.h"
+#include "kassay/harness/omitted_output.h"
 
 namespace kassay::python {
 namespace {
+
+// An answer besides those of kassay_status. Its message is the output.
+constexpr int kOmitted = 3;
 
 kassay_status call_python(const nb::object& kernel, const PythonDevice& device, const kassay_call& call) {
   const nb::gil_scoped_acquire held;
@@ -18,6 +22,7 @@ kassay_status call_python(const nb::object& kernel, const PythonDevice& device, 
     parameters[parameter.name] = parameter.text;
   const auto [status, message] = nb::cast<std::pair<int, std::string>>(
       kernel(tensors, parameters, call.rank, call.world, reinterpret_cast<std::uintptr_t>(call.stream)));
+  if (status == kOmitted) throw OmittedOutput(message);
   return kassay_refuse(&call, static_cast<kassay_status>(status), message.c_str());
 }
 

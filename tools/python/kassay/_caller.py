@@ -25,8 +25,8 @@ from kassay._core import InputError
 from kassay._devices import Device, Placed, view_of
 from kassay._kernel import Kernel, Unsupported
 
-# kassay_status
-OK, DECLINED, FAILED = range(3)
+# kassay_status; and the answer that has the case run again without an optional output
+OK, DECLINED, FAILED, OMITTED = range(4)
 # A kernel gets these only if it names them.
 CONTEXT = ("op", "rank", "world", "stream")
 MOST_MESSAGE_BYTES = 8000
@@ -151,7 +151,7 @@ class Caller:
         if value.data_ptr() != output.data_ptr() or value.stride() != output.stride():
             output.copy_(value.reshape(placed.shape))
 
-    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> None:
+    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> tuple[int, str]:
         results = self._by_output(returned)
         for name, value in results.items():
             if name in tensors:
@@ -160,8 +160,10 @@ class Caller:
         for tensor in self._op.outputs:
             name = tensor.name
             if name in tensors and name not in (*results, *self._taken, *self.kernel.inplace):
-                missing = f"it neither returns {name} nor takes it as an argument"
-                raise Unsupported(missing) if tensor.optional else BadResult(missing)
+                if tensor.optional:
+                    return OMITTED, name
+                raise BadResult(f"it neither returns {name} nor takes it as an argument")
+        return OK, ""
 
     def __call__(
         self,
@@ -177,11 +179,10 @@ class Caller:
         try:
             self._decline_what_it_ignores(tensors, texts)
             with self._device.running_on(stream):
-                self._deliver(self.kernel.function(**self._arguments(tensors, others)), tensors)
+                return self._deliver(self.kernel.function(**self._arguments(tensors, others)), tensors)
         except Unsupported as error:
             return DECLINED, str(error).encode(errors="backslashreplace").decode()
         except BadResult as error:
             return FAILED, str(error)
         except (Exception, SystemExit) as error:
             return FAILED, _explain(error)
-        return OK, ""
