@@ -31,9 +31,12 @@ Interval logistic_gate(double a, int argument_roundings) {
 
 // (1 + erf(x/√2)) / 2. The sum cancels for negative x, so the error is absolute: erf's own, taken at 1, and
 // two roundings of its argument, which erf'(a)·a ≤ 1/2 turns into u. Then the addition.
-Interval erf_gate(double x) {
+Interval erf_gate(double x, bool polynomial) {
+  // Abramowitz and Stegun 7.1.26 in fp32, where it cancels near 0: the formula's own 2.5u, two roundings of t
+  // at a slope of 3.5, five steps of Horner's rule, and the product with exp.
+  constexpr double kPolynomialError = (2.5 + 7 + 5 + 1) * kU + kMathError;
   const double gate = std::erfc(-x / std::numbers::sqrt2) / 2;
-  return around(gate, (kMathError + kU) / 2 + kU * gate);
+  return around(gate, ((polynomial ? kPolynomialError : kMathError) + kU) / 2 + kU * gate);
 }
 
 double tanh_argument(double x) { return kRootTwoOverPi * (x + kCubic * x * x * x); }
@@ -96,7 +99,7 @@ Interval fp32_gate(const Arithmetic& arithmetic, double x) {
     case Function::GeluQuick:
       return logistic_gate(kQuick * x, 2);
     case Function::Gelu:
-      return erf_gate(x);
+      return erf_gate(x, arithmetic.polynomial_erf);
     case Function::GeluTanh:
       break;
   }
@@ -118,6 +121,7 @@ Arithmetic::Arithmetic(Function declared, DType t, const Variant& variant)
       storage(t),
       fast_tanh(variant.is("fast-tanh")),
       rational_tanh(variant.is("rational-tanh")),
+      polynomial_erf(variant.is("polynomial-erf")),
       stepwise(variant.is("stepwise") && bytes_of(t) == 2) {
   rounding = stepwise ? variant.rounding(t) : Rounding::NearestEven;
 }

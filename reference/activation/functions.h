@@ -16,7 +16,7 @@ struct Arithmetic {
   Function function;
   DType storage;
   Rounding rounding;
-  bool fast_tanh, rational_tanh, stepwise;
+  bool fast_tanh, rational_tanh, polynomial_erf, stepwise;
 
   Arithmetic(Function declared, DType t, const Variant& variant);
   auto operator<=>(const Arithmetic&) const = default;

@@ -30,8 +30,10 @@ Op unary(const std::string& name, const Named& f) {
   op.conventions = {{"round-once", "fp32 throughout, and one rounding at the store."}};
   op.allowances = {{"stepwise", "Any step of the function may be rounded to T.",
                     name == "gelu_new" || name == "gelu_fast"}};
-  if (f.function != Function::Gelu)
-    op.allowances.push_back({"fast-tanh", "The gate uses tanh.approx, good to 2^-11."});
+  op.allowances.push_back(
+      f.function == Function::Gelu
+          ? Behaviour{"polynomial-erf", "erf is a polynomial that is good to 1.2e-6, as on CPUs.", true}
+          : Behaviour{"fast-tanh", "The gate uses tanh.approx, good to 2^-11."});
   for (const Named& other : {kSilu, kGelu, kGeluTanh, kGeluQuick}) {
     if (other.function == f.function) continue;
     op.known_bugs.push_back(

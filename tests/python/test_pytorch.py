@@ -34,21 +34,23 @@ def test_the_tanh_form_is_not_gelu():
     assert "tanh" in report.failed[0].diagnosis
 
 
-@pytest.mark.parametrize(
-    ("adapter", "selection"),
-    [
-        ("pytorch_eager.py", []),
-        (
-            "pytorch_compile.py",
-            [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")],
-        ),
-    ],
-)
-def test_pytorchs_kernels_pass(adapter, selection):
-    report = json.loads(
-        python("-m", "kassay", "--device=cpu", "--json=-", "--kernel", ADAPTERS / adapter, *selection)
-    )
-    assert report["summary"]["passed"] > 10 * report["summary"]["skipped"]
+def verify_adapter(adapter, *selection):
+    command = [sys.executable, "-m", "kassay", "--device=cpu", "--json=-", "--kernel", ADAPTERS / adapter]
+    result = subprocess.run([*command, *selection], capture_output=True, text=True)
+    assert result.returncode in (0, 1), result.stderr
+    return json.loads(result.stdout)
+
+
+def test_eager_pytorch_passes_but_for_its_gelu_near_infinity():
+    report = verify_adapter("pytorch_eager.py")
+    findings = {(case["op"], finding["test"]) for case in report["cases"] for finding in case["findings"]}
+    assert findings <= {("gelu", "nonfinite")}
+    assert report["summary"]["passed"] > 50 * report["summary"]["skipped"]
+
+
+def test_compiled_pytorch_passes():
+    cases = [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")]
+    assert verify_adapter("pytorch_compile.py", *cases)["summary"]["passed"] == 2
 
 
 def test_gloo_passes_with_one_process_for_each_rank(tmp_path):
