@@ -30,6 +30,8 @@ def test_a_right_kernel_passes_its_suite(tmp_path):
     assert report.ok and [case.id for case in report.passed] == kassay.cases("silu")
     report.save(tmp_path / "report.json")
     report.save(tmp_path / "report.html")
+    report.save(tmp_path / "report.xml")
+    assert "<testsuite" in (tmp_path / "report.xml").read_text()
     assert json.loads((tmp_path / "report.json").read_text())["summary"]["passed"] == len(report.cases)
     assert "<html" in (tmp_path / "report.html").read_text()
 
@@ -165,6 +167,17 @@ def test_in_the_command_a_crash_or_a_hang_costs_one_case(tmp_path):
     assert result.returncode == 1
     assert "signal 11" in crash["reason"] and "not finished" in hang["reason"] and right["status"] == "pass"
     assert command(tmp_path, "bench", "--kernel=mine.py:kernel", cases[2]).stdout.count("of copy") == 1
+
+
+def test_the_command_has_baselines_shards_and_junit(tmp_path):
+    source = "import kassay, numpy\nsilu = kassay.kernel('silu', tensors='numpy')(lambda x: {})\n"
+    (tmp_path / "right.py").write_text(source.format("x / (1 + numpy.exp(-x))"))
+    (tmp_path / "wrong.py").write_text(source.format("x / 2"))
+    selection = ["--dtype=f32", "--skip=range,specials", "--shard=1/4"]
+    assert command(tmp_path, "--kernel=right", *selection, "--json=base.json").returncode == 0
+    result = command(tmp_path, "--kernel=wrong", *selection, "--baseline=base.json", "--junit=new.xml")
+    assert result.returncode == 1 and "regressed" in result.stdout
+    assert "<failure" in (tmp_path / "new.xml").read_text()
 
 
 @pytest.mark.parametrize(

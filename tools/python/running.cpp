@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "kassay/compare/report_html.h"
 #include "kassay/compare/report_json.h"
+#include "kassay/compare/report_junit.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/harness/digest.h"
 #include "kassay/harness/ranks.h"
@@ -93,7 +94,10 @@ std::string format_report(const std::string& json) {
 }
 
 void save_report(const std::string& json, const std::string& path) {
-  write_text_file(path, path.ends_with(".html") ? to_html(report_from_json(json)) : json);
+  const Report report = report_from_json(json);
+  write_text_file(path, path.ends_with(".html")  ? to_html(report)
+                        : path.ends_with(".xml") ? to_junit(report)
+                                                 : json);
 }
 
 int run_program(const std::vector<std::string>& words, const nb::callable& open_kernel) {
