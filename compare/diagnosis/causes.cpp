@@ -253,10 +253,14 @@ class Search {
       if (!fitted) continue;
       const std::string which =
           fmt::format("{} = {}, not {}", knob.name, fitted->values, problem_.parameters.word(knob.name));
-      if (fitted->is_round || !only_factors_) {
+      // With enough digits a floor or a limit can be tuned to any one wrong value.
+      const bool is_tuned =
+          !fitted->is_short && std::ranges::none_of(failure_.outputs, has_varied_wrong_values);
+      if (fitted->is_round || !(only_factors_ || is_tuned)) {
         causes_.named.push_back(fmt::format("Matches with {}.", which));
       } else {
-        causes_.hints.push_back(fmt::format("Passes with {}, as any constant factor would.", which));
+        causes_.hints.push_back(
+            fmt::format("Passes with {}, but that value may be tuned to another fault.", which));
       }
     }
   }

@@ -43,7 +43,8 @@ class ParameterFit {
     const double value = matching.front();
     const bool pinned = value == 0 || !matches(value * (1 + 1e-4));
     return FittedParameter{join(words, " or "),
-                           matching.size() == 1 && pinned && value == with_digits(value, 3)};
+                           matching.size() == 1 && pinned && value == with_digits(value, 3),
+                           value == with_digits(value, 4)};
   }
 
  private:
