@@ -13,10 +13,10 @@ if(KASSAY_CPU_LEVEL STREQUAL "x86-64-v3")
   target_compile_definitions(kassay_python PRIVATE KASSAY_NEEDS_AVX2)
 endif()
 
-# With PYTHONPATH=<build>/python, the package runs from the build tree.
+# Once kassay_wheel is built, PYTHONPATH=<build>/python runs the package from the build tree.
 set(package ${PROJECT_BINARY_DIR}/python/kassay)
 set_target_properties(kassay_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON EXCLUDE_FROM_ALL ON)
 file(MAKE_DIRECTORY ${package})
 file(CREATE_LINK ${KASSAY_MODULE_DIR} ${package}/modules SYMBOLIC)
 file(GLOB files CONFIGURE_DEPENDS kassay/*.py kassay/*.pyi kassay/py.typed)
