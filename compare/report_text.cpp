@@ -144,7 +144,8 @@ std::string format_caveats(const Report& report) {
     text += fmt::format("Skipped {}: {}\n", counted(count, "case"), printable(reason));
   if (sampled > 0) text += fmt::format("Judged on chosen rows: {}.\n", counted(sampled, "large case"));
   if (outside_domain > 0)
-    text += fmt::format("Not judged, as any value is legal there: {}.\n", counted(outside_domain, "element"));
+    text += fmt::format("Not judged: {} in padding, in empty splits or outside an op's domain.\n",
+                        counted(outside_domain, "element"));
   if (!weak.empty()) {
     text += fmt::format("Weak, as an output of all zeros would lie in its intervals too: {}, such as {}.\n",
                         counted(std::ssize(weak), "case"), printable(weak.front()));

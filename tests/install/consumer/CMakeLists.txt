@@ -16,7 +16,8 @@ endif()
 if(NOT COMPONENTS)
   add_executable(consumer main.cpp)
   # Whole archives, so that a dependency which the package forgets fails the link.
-  file(GLOB layers RELATIVE ${kassay_DIR}/../../../include/kassay ${kassay_DIR}/../../../include/kassay/*)
+  # Each before those that it uses, or CMake would link it twice.
+  set(layers harness golden compare device reference)
   list(TRANSFORM layers PREPEND kassay::)
   target_link_libraries(consumer PRIVATE ${layers})
   list(JOIN layers "," layers)
