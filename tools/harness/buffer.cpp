@@ -60,8 +60,9 @@ Buffer::Buffer(device::Device& device, BufferRole role)
 std::vector<Buffer::Run> Buffer::runs_of(const Spans& elements, Index first) const {
   const Layout& layout = role_.layout;
   Index contiguous = 1;
-  for (std::size_t axis = layout.shape.size(); axis-- > 0 && layout.strides[axis] == contiguous;)
-    contiguous *= layout.shape[axis];
+  for (std::size_t axis = layout.shape.size(); axis > 0 && layout.strides[axis - 1] == contiguous; --axis) {
+    contiguous *= layout.shape[axis - 1];
+  }
   const Index width = bytes_of(role_.dtype);
   std::vector<Run> runs;
   for (const Span& span : clipped(elements, {first, first + element_count(layout.shape)})) {

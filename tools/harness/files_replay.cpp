@@ -56,14 +56,14 @@ std::vector<Job> replay_jobs(const CaseFile& file, const Selection& selection, c
     if (!target.conventions.contains(op.name) && selection.cases.empty() && !contains(selection.ops, op.name))
       continue;
     const StoredCase stored = file.reader().read(entry.id);
-    const Placement placement = stored_placement(stored, stored_problem(file, entry.id, policy));
+    Placement placement = stored_placement(stored, stored_problem(file, entry.id, policy));
     jobs.push_back(
         {.id = entry.id,
          .op = &op,
          .tags = stored.tags,
 
          .problem = [&file, id = entry.id, policy](Index) { return stored_problem(file, id, policy); },
-         .placement = [placement](const Problem&) { return placement; },
+         .placement = [placement = std::move(placement)](const Problem&) { return placement; },
          .named = !selection.cases.empty(),
          .run_settings = stored.run_settings});
   }
