@@ -183,8 +183,12 @@ def test_outputs_must_be_those_of_the_golden_case(tmp_path):
         assert f"o.h5: case {SMALL}: " in line and cause in line
 
 
-def test_random_damage_never_crashes_the_program(tmp_path):
-    # By default h5py writes metadata with no checksums, so HDF5 itself acts on the damage.
+def test_random_damage_never_crashes_the_program(tmp_path, monkeypatch):
+    # By default h5py writes metadata with no checksums, so HDF5 itself acts on the damage. HDF5 1.10 then
+    # leaks, and reads past its own buffers in decoding an attribute. The sanitizers still watch our code.
+    for variable, rule in (("ASAN_OPTIONS", "interceptor_via_lib"), ("LSAN_OPTIONS", "leak")):
+        (tmp_path / rule).write_text(f"{rule}:libhdf5\n")
+        monkeypatch.setenv(variable, f"print_suppressions=0:suppressions={tmp_path / rule}", prepend=":")
     path = write_capture(tmp_path / "c.h5")
     content = path.read_bytes()
     used = [i for i in range(len(content)) if any(content[i // 8 * 8 : i // 8 * 8 + 8])]
