@@ -48,6 +48,12 @@ def test_eager_pytorch_passes_but_for_its_gelu_near_infinity():
     assert report["summary"]["passed"] > 50 * report["summary"]["skipped"]
 
 
+def test_the_stages_in_pytorch_pass():
+    summary = verify_adapter("pytorch_stages.py")["summary"]
+    assert summary["failed"] == 0
+    assert summary["passed"] > 20 * summary["skipped"]
+
+
 def test_compiled_pytorch_passes():
     cases = [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")]
     assert verify_adapter("pytorch_compile.py", *cases)["summary"]["passed"] == 2
