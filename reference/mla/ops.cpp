@@ -175,6 +175,8 @@ Op decode_split() {
                                        {"aiter-2025", {}, {}, {{"causal", "0"}}},
                                        {"aiter-2026", {}, {}, aiter},
                                        {"flashmla", {}, {}, {{"lse_base", "2"}}}});
+  // Merged, it cannot be told from an empty split whose LSE of 0 outweighs the others.
+  std::erase_if(op.known_bugs, [](const Behaviour& bug) { return bug.name == "finite-mask"; });
   op.resolve = resolve_split;
   op.oracle = mla::make_split_oracle;
   op.pin_for_golden = [](Values& parameters) {

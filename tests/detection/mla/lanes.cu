@@ -15,15 +15,17 @@ __global__ void merge_on_lanes(View<const float, 4> values, View<const float, 3>
   const int token = int(blockIdx.x), head = int(blockIdx.y);
   if (wave_id() == 0) {
     const float lse = lane_id() < lses.shape[1] ? *lses.at(token, lane_id(), head) : -INFINITY;
-    const float top = wave_max(lse), total = shuffle(wave_sum(expf(lse - top), summed_lanes), 0);
-    weights[lane_id()] = expf(lse - top) / total;
+    const float top = fmaxf(wave_max(lse), -3e38F),
+                total = shuffle(wave_sum(expf(lse - top), summed_lanes), 0);
+    weights[lane_id()] = total == 0 ? 0 : expf(lse - top) / total;
     if (lane_id() == 0) *total_lse.at(token, head) = top + logf(total);
     sync_wave();
   }
   if (barrier) __syncthreads();
   for (int c = int(threadIdx.x); c < out.shape[2]; c += kThreads) {
     float sum = 0;
-    for (int s = 0; s < lses.shape[1]; ++s) sum += weights[s] * *values.at(token, s, head, c);
+    for (int s = 0; s < lses.shape[1]; ++s)
+      sum += weights[s] == 0 ? 0 : weights[s] * *values.at(token, s, head, c);
     *out.at(token, head, c) = from_float<T>(sum);
   }
 }
@@ -32,7 +34,9 @@ template <int kSummedLanes, bool kBarrier>
 kassay_status run(const kassay_call* call) {
   const kassay_tensor& values = tensor(call, "split_out");
   if (values.dtype != KASSAY_F32 || values.shape[1] > kWaveSize || call->input_count != 2 ||
-      call->output_count != 2) {
+      call->output_count != 2 || parameter_is(call, "lse_base", "2") ||
+      parameter_is(call, "split_lse_base", "2") || parameter_is(call, "empty_split", "inf") ||
+      parameter_is(call, "empty_row", "inf")) {
     return decline(call, "only the plain form is supported");
   }
   return dispatch<F16, Bf16>(call, tensor(call, "out").dtype, [&]<class T>(T) {
