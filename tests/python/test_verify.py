@@ -97,6 +97,17 @@ def test_declarations_make_them_legal():
     assert verify(varies, deterministic=False)
 
 
+def test_the_status_of_a_launch_is_not_taken_for_an_output():
+    def launch(source, to):
+        to[...] = silu(source)
+        return 0
+
+    assert verify(lambda x, y: launch(x, y))
+    assert verify(lambda x: launch(x, x), inplace={"y": "x"})
+    assert "never written" in verify(lambda x, y: 0).failed[0].reason
+    assert "int for y, not a tensor" in verify(lambda x: 0).failed[0].reason
+
+
 def test_a_kernel_gets_the_strides_of_its_case():
     def ignores_strides(x):
         return silu(np.lib.stride_tricks.as_strided(x, x.shape, (x.shape[1] * x.itemsize, x.itemsize)))

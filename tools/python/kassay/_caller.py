@@ -45,6 +45,10 @@ def _explain(error: BaseException) -> str:
     return f"{headline.encode(errors='backslashreplace').decode()}\n{tail.decode(errors='ignore')}"
 
 
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape")
+
+
 def _holds(placed: Placed, address: int | None) -> bool:
     start = address_of(placed.block)
     return address is not None and start is not None and start <= address < start + len(placed.block)
@@ -107,7 +111,13 @@ class Caller:
             if name in tensors or name in others or name not in self._defaults
         }
 
+    def _can_write(self, output: str) -> bool:
+        return output in self._taken or output in self.kernel.inplace
+
     def _by_output(self, returned: object) -> dict[str, Array]:
+        if not _is_tensor(returned) and not isinstance(returned, (Mapping, tuple, list)):
+            if all(tensor.optional or self._can_write(tensor.name) for tensor in self._op.outputs):
+                return {}  # A launch gives back a status or a handle, which a lambda passes on.
         if isinstance(returned, Mapping):
             named = dict(returned)
         else:
@@ -123,7 +133,7 @@ class Caller:
         return {name: value for name, value in named.items() if value is not None}
 
     def _check_result(self, name: str, value: Array, tensors: Mapping[str, Placed]) -> None:
-        if not hasattr(value, "dtype") or not hasattr(value, "shape"):
+        if not _is_tensor(value):
             raise BadResult(f"it returned a {type(value).__name__} for {name}, not a tensor")
         placed = tensors[name]
         dtype, shape = spelling(value.dtype), list(value.shape)
@@ -159,7 +169,7 @@ class Caller:
                 self._store(value, tensors[name])
         for tensor in self._op.outputs:
             name = tensor.name
-            if name in tensors and name not in (*results, *self._taken, *self.kernel.inplace):
+            if name in tensors and name not in results and not self._can_write(name):
                 if tensor.optional:
                     return OMITTED, name
                 raise BadResult(f"it neither returns {name} nor takes it as an argument")
