@@ -1,5 +1,6 @@
 """kassay.verify and the verify command on right and wrong NumPy kernels."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -95,6 +96,31 @@ def test_a_shortcut_fails(kernel, reason):
 def test_declarations_make_them_legal():
     assert verify(aliases, inplace={"y": "x"})
     assert verify(varies, deterministic=False)
+
+
+@pytest.mark.parametrize("inplace", [True, "y=x", {"y": 0}])
+def test_a_malformed_inplace_shows_the_right_form(inplace):
+    with pytest.raises(kassay.InputError, match="as {'y': 'x'}"):
+        verify(aliases, inplace=inplace)
+    with pytest.raises(kassay.InputError, match="as {'y': 'x'}"):
+        kassay.kernel("silu", inplace=inplace)(aliases)
+
+
+def test_a_declared_kernel_is_still_a_function():
+    @kassay.kernel("silu", convention=None)
+    def tiled(x, tile=1):
+        """Mine."""
+        return silu(x)
+
+    class Layer:
+        @kassay.kernel("silu", inplace={"y": "x"})
+        def apply(self, x):
+            return aliases(x)
+
+    assert (tiled.__name__, tiled.__doc__) == ("tiled", "Mine.") and tiled in {tiled}
+    assert verify(functools.partial(tiled, tile=2))
+    assert verify(kassay.kernel("silu", graph=True)(tiled))
+    assert verify(Layer().apply) and Layer().apply(np.zeros(1)) == 0
 
 
 def test_the_status_of_a_launch_is_not_taken_for_an_output():

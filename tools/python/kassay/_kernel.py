@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kassay._core import InputError
 from kassay._options import Names
 
 
@@ -13,7 +15,7 @@ class Unsupported(Exception):
     """A kernel raises this to decline a case. The report shows the message as the reason for the skip."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """A callable with its declarations. It can still be called as before."""
 
@@ -26,6 +28,22 @@ class Kernel:
     graph: bool = False  # It can be captured and replayed, and gets the graph=1 cases.
     tensors: str | None = None  # "torch" or "numpy"; by default PyTorch's if it is installed
 
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"the kernel must be callable, not {type(self.function).__name__}")
+        if not isinstance(self.inplace, Mapping) or not all(
+            isinstance(name, str) for pair in self.inplace.items() for name in pair
+        ):
+            raise InputError(f"inplace maps outputs to inputs by name, as {{'y': 'x'}}, not {self.inplace!r}")
+        # As functools.wraps does, so that whatever wraps this in turn still finds the function's arguments.
+        names = [name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(self.function, name)]
+        vars(self).update({name: getattr(self.function, name) for name in names}, __wrapped__=self.function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        """A decorated method is bound like any other."""
+        bind = getattr(self.function, "__get__", None)
+        return self if instance is None or bind is None else replace(self, function=bind(instance, owner))
+
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.function(*arguments, **named)
 
@@ -33,7 +51,7 @@ class Kernel:
 def kernel(
     op: Names = (),
     *,
-    convention: str = "",
+    convention: str | None = None,
     inplace: Mapping[str, str] | None = None,
     may_alias: bool = False,
     deterministic: bool = True,
@@ -43,7 +61,6 @@ def kernel(
     """A decorator that says which op a function computes, and how. See Kernel for the keywords."""
     if callable(op):
         raise TypeError('kassay.kernel takes the op first, as in @kassay.kernel("rmsnorm")')
-    aliases = dict(inplace or {})
     return lambda function: Kernel(
-        function, op, convention, aliases, may_alias, deterministic, graph, tensors
+        function, op, convention or "", inplace or {}, may_alias, deterministic, graph, tensors
     )

@@ -55,8 +55,6 @@ def verify(
 
     Raises DeviceLost if a case leaves the GPU unusable.
     """
-    if not callable(kernel):
-        raise TypeError(f"the kernel must be callable, not {type(kernel).__name__}")
     declarations = _given(
         inplace=inplace, may_alias=may_alias, deterministic=deterministic, graph=graph, tensors=tensors
     )
