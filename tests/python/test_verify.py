@@ -174,6 +174,50 @@ def test_an_optional_output_is_judged_only_if_the_kernel_gives_it():
 def test_an_unknown_argument_is_refused_before_any_case():
     with pytest.raises(kassay.InputError, match="did you mean 'weight'"):
         verify(lambda x, weights: x, "rmsnorm")
+    with pytest.raises(
+        kassay.InputError, match=r"'input'\. Arguments are passed by name \(inputs x; outputs y\)"
+    ):
+        verify(lambda input: input)
+
+
+def test_a_hidden_signature_is_named_as_the_cause():
+    assert "wrap it in a function" in verify(lambda *args, **kwargs: silu(*args, **kwargs)).failed[0].reason
+    assert "wrap it in a function" not in verify(raises).failed[0].reason
+
+
+def test_a_null_in_a_message_does_not_cut_off_the_traceback():
+    def kernel(x):
+        raise ValueError("bad\0byte")
+
+    assert "in kernel" in verify(kernel).failed[0].reason
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"suit": "smoke"}, "did you mean 'suite'"),
+        ({"esp": 1}, "did you mean 'eps'"),
+        ({"eps": np.ones(8)}, "eps is a tensor of shape"),
+    ],
+)
+def test_a_bad_keyword_is_named(keywords, message):
+    with pytest.raises(kassay.InputError, match=message):
+        verify(lambda x: x, "rmsnorm", **keywords)
+
+
+def test_a_list_of_tensors_has_one_for_each_rank():
+    class OnDevice:
+        """Like a tensor on a GPU, it does not become a NumPy array unasked."""
+
+        __cuda_array_interface__, shape = None, (1, 4)
+
+        def get(self):
+            return np.ones(self.shape, np.float32)
+
+    two = np.full((1, 4), 2, np.float32)
+    assert kassay.check("all_reduce", {"x": [OnDevice(), OnDevice()]}, {"y": [two, two]})
+    with pytest.raises(kassay.InputError, match="output y: .* differ in shape"):
+        kassay.check("all_reduce", {"x": [two, two]}, {"y": (two, two[0])})
 
 
 def test_ctrl_c_ends_the_run():

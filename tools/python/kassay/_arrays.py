@@ -59,14 +59,20 @@ def to_numpy(array: Array) -> NDArray[Any]:
     if is_torch(array):
         import torch
 
-        if array.layout != torch.strided or array.is_meta:
-            raise InputError(f"it is no dense tensor with data, but {array.layout} on {array.device}")
+        if array.layout != torch.strided or array.is_meta or array.is_nested:
+            layout = "nested" if array.is_nested else array.layout
+            raise InputError(f"it is no dense tensor with data, but {layout} on {array.device}")
         host = array.detach().resolve_neg().cpu()
         integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(host.element_size())
         name = spelling(host.dtype)
         if name not in LONG_NAMES.values() and name != "int64":
             _core.dtype_name(name)
         return np.asarray(host.view(integer).numpy().view(name))
+    if isinstance(array, (list, tuple)) and any(hasattr(item, "shape") for item in array):
+        parts = [to_numpy(item) for item in array]  # as a collective's tensors are held: one for each rank
+        if len({(part.shape, part.dtype) for part in parts}) > 1:
+            raise InputError("it is a sequence of tensors that differ in shape or dtype")
+        return np.stack(parts)
     if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):  # CuPy copies only when told to.
         return np.asarray(array.get())
     if hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):

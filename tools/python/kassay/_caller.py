@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import math
 import traceback
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,6 +31,11 @@ OK, DECLINED, FAILED, OMITTED = range(4)
 # A kernel gets these only if it names them.
 CONTEXT = ("op", "rank", "world", "stream")
 MOST_MESSAGE_BYTES = 8000
+# For torch.ops, custom ops and decorators that hide the signature.
+OPAQUE_HINT = (
+    "\nIts signature is (*args, **kwargs), so it got every input, output and parameter by name. "
+    "To choose among them, wrap it in a function that names them."
+)
 
 
 class BadResult(Exception):
@@ -42,7 +48,8 @@ def _explain(error: BaseException) -> str:
     headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
     # The end of a traceback says the most.
     tail = text.encode(errors="backslashreplace")[-(MOST_MESSAGE_BYTES - 1500) :]
-    return f"{headline.encode(errors='backslashreplace').decode()}\n{tail.decode(errors='ignore')}"
+    message = f"{headline.encode(errors='backslashreplace').decode()}\n{tail.decode(errors='ignore')}"
+    return message.replace("\0", " ")  # It travels as a C string.
 
 
 def _is_tensor(value: object) -> bool:
@@ -77,6 +84,8 @@ class Caller:
                 f"{function!r} does not name its arguments: wrap it in a function that does"
             ) from None
         offered = [*self._inputs, *self._outputs, *self._parameters]
+        kinds = [argument.kind for argument in signature.parameters.values()]
+        self._is_opaque = kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
         self._taken: list[str] = []
         self._defaults: set[str] = set()
         for name, argument in signature.parameters.items():
@@ -93,7 +102,17 @@ class Caller:
                 self._taken.append(name)
                 self._defaults |= set() if argument.default is argument.empty else {name}
             elif argument.default is argument.empty:
-                _core.reject_unknown(f"{self._op.name} kernel argument", name, [*offered, *CONTEXT])
+                self._reject_argument(name, offered)
+
+    def _reject_argument(self, name: str, offered: Sequence[str]) -> NoReturn:
+        close = difflib.get_close_matches(name, offered, n=1)
+        kinds = {"inputs": self._inputs, "outputs": self._outputs, "parameters": list(self._parameters)}
+        listed = "; ".join(f"{kind} {', '.join(names)}" for kind, names in kinds.items() if names)
+        raise InputError(
+            f"{self._op.name} has nothing for the kernel's argument {name!r}"
+            + (f"; did you mean {close[0]!r}?" if close else ".")
+            + f" Arguments are passed by name ({listed}): rename it, or wrap the kernel in a function"
+        )
 
     def _decline_what_it_ignores(self, tensors: Mapping[str, Placed], texts: Mapping[str, str]) -> None:
         for tensor in self._op.inputs:
@@ -195,4 +214,4 @@ class Caller:
         except BadResult as error:
             return FAILED, str(error)
         except (Exception, SystemExit) as error:
-            return FAILED, _explain(error)
+            return FAILED, _explain(error) + (OPAQUE_HINT if self._is_opaque else "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 from kassay import _core
@@ -22,13 +23,16 @@ def names_of(names: object) -> list[str]:
     return [spelling(names)]
 
 
+def _text_of(name: str, value: object) -> str:
+    shape = list(getattr(value, "shape", ()))
+    if math.prod(shape) != 1:
+        raise InputError(f"{name} is a tensor of shape {shape}, but a keyword gives one number or word")
+    return str(value.item() if hasattr(value, "item") else value)
+
+
 def texts_of(parameters: Mapping[str, object]) -> dict[str, str]:
     """None leaves a parameter at its default. A scalar of any library gives its exact value."""
-    return {
-        name: str(value.item() if hasattr(value, "item") else value)
-        for name, value in parameters.items()
-        if value is not None
-    }
+    return {name: _text_of(name, value) for name, value in parameters.items() if value is not None}
 
 
 def make_judging(

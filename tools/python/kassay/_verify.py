@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from kassay import _core
@@ -16,6 +17,18 @@ from kassay._target import Target, name_of
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _reject_unknown_keywords(names: Iterable[str], ops: Iterable[str]) -> None:
+    known = [
+        name
+        for name, keyword in inspect.signature(verify).parameters.items()
+        if keyword.kind is keyword.KEYWORD_ONLY
+    ]
+    known += dict.fromkeys(parameter.name for op in ops for parameter in _core.find_op(op).parameters)
+    for name in names:
+        if name not in known:
+            _core.reject_unknown("keyword", name, known)
 
 
 def verify(
@@ -59,6 +72,8 @@ def verify(
         inplace=inplace, may_alias=may_alias, deterministic=deterministic, graph=graph, tensors=tensors
     )
     declared = dataclasses.replace(kernel if isinstance(kernel, Kernel) else Kernel(kernel), **declarations)
+    op = op if isinstance(op, str) else list(op)
+    _reject_unknown_keywords(_given(**parameters), make_selection(op, None, None, (), 0, {}).ops())
     selection = make_selection(op, suite, dtype, skip, seed, parameters)
     judging = make_judging(convention, allow, statistics, (atol, rtol, ulp))
     target = Target(name_of(declared), [declared], str(device), selection, judging)
