@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 import subprocess
 import sys
 import unittest
@@ -150,6 +151,38 @@ def test_a_declined_run_is_not_a_pass():
     assert not report.ok and "not today" in report.skipped[0].reason
     with pytest.raises(unittest.SkipTest):
         report.assert_ok()
+
+
+def test_max_skipped_stops_a_kernel_that_declines_the_hard_cases():
+    def picky(x):
+        if x.shape[1] % 8:
+            raise kassay.Unsupported("ragged")
+        return silu(x)
+
+    ragged = "silu/f32/m=3,n=41/normal"
+    assert verify(picky, [CASE, ragged]) and verify(picky, [CASE, ragged], max_skipped=1)
+    for cases in ([CASE, ragged], ragged):
+        with pytest.raises(AssertionError, match="than max_skipped allows"):
+            verify(picky, cases, max_skipped=0).assert_ok()
+
+
+def test_a_lost_device_stops_the_run_and_leaves_a_report(monkeypatch, tmp_path):
+    def fault(*_):
+        raise RuntimeError("an illegal memory access")
+
+    def kernel(x):
+        if len(x) == 2:
+            monkeypatch.setattr("kassay._devices.Host.synchronize", fault)
+        return silu(x)
+
+    cases = [f"silu/f32/m={m},n=8/normal" for m in (1, 2, 3)]
+    with pytest.raises(kassay.DeviceLost, match="illegal memory access") as raised:
+        verify(kernel, cases)
+    lost = pickle.loads(pickle.dumps(raised.value))
+    assert lost.case == cases[1] and not lost.report.complete
+    lost.report.save(tmp_path / "report.json")
+    saved = json.loads((tmp_path / "report.json").read_text())
+    assert [case["status"] for case in saved["cases"]] == ["pass", "fail"]
 
 
 def test_a_case_that_changes_an_ignored_parameter_is_declined():

@@ -66,22 +66,23 @@ class Verdict(CaseResult):
 class Report:
     """The result of `verify`. It is true if a case passed, none failed, and the run came to its end."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, max_skipped: int | None = None) -> None:
         self._json = text
         self.data: dict[str, Any] = json.loads(text)
-        self.ok: bool = _core.exit_status(text) == 0
         self.complete: bool = self.data["complete"]
         self.cases = [CaseResult(case) for case in self.data["cases"]]
         self.passed = [case for case in self.cases if case.status == "pass"]
         self.failed = [case for case in self.cases if case.status == "fail"]
         self.skipped = [case for case in self.cases if case.status == "skip"]
+        self._skips_too_many = max_skipped is not None and len(self.skipped) > max_skipped
+        self.ok: bool = _core.exit_status(text) == 0 and not self._skips_too_many
         # For each op, the conventions that explain all of its passing cases.
         self.conventions: dict[str, list[str]] = self.data.get("conventions", {})
 
     def assert_ok(self) -> None:
         """Fails a test with the report as its message. A single case that was declined skips the test."""
         __tracebackhide__ = True
-        if len(self.cases) == len(self.skipped) == 1:
+        if len(self.cases) == len(self.skipped) == 1 and not self._skips_too_many:
             raise unittest.SkipTest(self.skipped[0].reason)
         if not self.ok:
             raise AssertionError(str(self))
@@ -94,7 +95,8 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        return _core.format_report(self._json).rstrip()
+        excess = "\nMore cases were skipped than max_skipped allows." if self._skips_too_many else ""
+        return _core.format_report(self._json).rstrip() + excess
 
     def __repr__(self) -> str:
         return f"<Report: {len(self.passed)} passed, {len(self.failed)} failed, {len(self.skipped)} skipped>"
@@ -111,3 +113,8 @@ class DeviceLost(RuntimeError):
         )
         self.report = report
         self.case = last.id
+        self._cause = cause
+
+    def __reduce__(self) -> tuple[type[DeviceLost], tuple[Report, str]]:
+        """It is pickled on its way out of a process pool."""
+        return type(self), (self.report, self._cause)

@@ -40,6 +40,7 @@ def verify(
     dtype: object = None,
     skip: Names = (),
     seed: int = 0,
+    max_skipped: int | None = None,
     convention: str | None = None,
     allow: Names = (),
     statistics: bool = True,
@@ -92,4 +93,4 @@ def verify(
             target.device.synchronize()
         except RuntimeError as error:
             raise DeviceLost(Report(run.report_json()), str(error).partition("\n")[0]) from None
-    return Report(run.report_json())
+    return Report(run.report_json(), max_skipped)
