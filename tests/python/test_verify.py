@@ -301,12 +301,43 @@ def test_the_command_has_baselines_shards_and_junit(tmp_path):
         ("json:lods", "did you mean 'loads'"),
         ("json:loads", "which op is loads"),
         ("broken:f", "ZeroDivisionError"),
+        ("broken.py:f", "ZeroDivisionError"),
+        ("absent.py:f", "there is no file absent.py"),
+        ("json.loads", "takes MODULE:FUNCTION"),
+        ("json:", "takes MODULE:FUNCTION"),
+        ("sys:warnoptions", "is empty"),
     ],
 )
 def test_a_bad_kernel_exits_2(tmp_path, kernel, message):
     (tmp_path / "broken.py").write_text("1 / 0")
     result = command(tmp_path, "--kernel", kernel)
     assert result.returncode == 2 and message in result.stderr
+    assert "importlib" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "source"),
+    [
+        ("my dir/my kernel-1.2.py", "from shared import silu"),
+        ("run 12:30/mine.py", "from shared import silu"),
+        ("mine.py", "import argparse\nargparse.ArgumentParser().parse_args()\nfrom shared import silu"),
+        ("src/package/mine.py", "from shared import silu"),
+        ("src/package/mine.py", "from .shared import silu"),
+        ("src/package/mine.py", "from package.shared import silu"),
+    ],
+)
+def test_a_kernel_file_loads_wherever_it_lies(tmp_path, file, source):
+    folder = (tmp_path / file).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text(source)
+    (folder / "shared.py").write_text(
+        "import kassay, numpy\nsilu = kassay.kernel('silu', tensors='numpy')(lambda x: x / (1 + numpy.exp(-x)))"
+    )
+    if folder.name == "package":
+        (folder / "__init__.py").touch()
+    for label in (file, f"{file}:silu"):
+        result = command(tmp_path, "--kernel", label, "--case", CASE)
+        assert result.returncode == 0, result.stderr
 
 
 def test_the_command_brings_the_built_in_kernels(tmp_path):
