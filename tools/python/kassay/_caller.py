@@ -6,7 +6,7 @@ import difflib
 import inspect
 import math
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -66,6 +66,7 @@ class Caller:
 
     def __init__(self, kernel: Kernel, op: str, device: Device, fixed: Collection[str]) -> None:
         self.kernel = kernel
+        self.on_refusal: Callable[[str], None] = lambda reason: None
         self._op = _core.find_op(op)
         self._device = device
         self._library = choose_library(kernel.tensors)
@@ -210,8 +211,10 @@ class Caller:
             with self._device.running_on(stream):
                 return self._deliver(self.kernel.function(**self._arguments(tensors, others)), tensors)
         except Unsupported as error:
-            return DECLINED, str(error).encode(errors="backslashreplace").decode()
+            status, reason = DECLINED, str(error).encode(errors="backslashreplace").decode()
         except BadResult as error:
-            return FAILED, str(error)
+            status, reason = FAILED, str(error)
         except (Exception, SystemExit) as error:
-            return FAILED, _explain(error) + (OPAQUE_HINT if self._is_opaque else "")
+            status, reason = FAILED, _explain(error) + (OPAQUE_HINT if self._is_opaque else "")
+        self.on_refusal(reason or "no reason")
+        return status, reason

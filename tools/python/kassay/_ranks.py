@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import functools
+import json
+import sys
+import threading
+from collections.abc import Mapping
 from typing import Any
 
 from kassay._core import InputError
 
 MOST_RANKS = 8
+# How long a rank whose kernel gave up waits for the others before it says so.
+PATIENCE_SECONDS = 10.0
 
 
 @functools.lru_cache(maxsize=1)
@@ -32,13 +38,42 @@ class Ranks:
             )
         self.rank, self.world = rank, world
         self._group = _own_group(dist.group.WORLD)
+        self._refusal = ""
+
+    def note_refusal(self, reason: str) -> None:
+        self._refusal = reason
+
+    def _explain_wait(self, reason: str) -> None:
+        print(
+            f"kassay: rank {self.rank} has left its kernel, and the others may be waiting for it in theirs. "
+            f"Every rank must fail or decline alike. It left with: {reason}",
+            file=sys.stderr,
+            flush=True,
+        )
 
     def all_gather(self, data: bytes) -> list[bytes]:
         import torch.distributed as dist
 
         gathered = [b""] * self.world
-        dist.all_gather_object(gathered, data, group=self._group)
+        # The others would hide the cause behind their own time-out, which is half an hour away.
+        alarm = threading.Timer(PATIENCE_SECONDS, self._explain_wait, [self._refusal])
+        if self._refusal:
+            self._refusal = ""
+            alarm.start()
+        try:
+            dist.all_gather_object(gathered, data, group=self._group)
+        finally:
+            alarm.cancel()
         return gathered
+
+    def require_alike(self, settings: Mapping[str, object]) -> None:
+        """Each rank makes its own inputs, so ranks that differ would fail a right kernel, or hang."""
+        first, *others = map(json.loads, self.all_gather(json.dumps(settings).encode()))
+        for rank, theirs in enumerate(others, 1):
+            if differing := [name for name in first if first[name] != theirs[name]]:
+                raise InputError(
+                    f"every process must make the same call, but ranks 0 and {rank} differ in {', '.join(differing)}"
+                )
 
 
 def join_ranks(rank: int | None, world: int | None) -> Ranks | None:

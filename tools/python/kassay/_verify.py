@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from kassay import _core
+from kassay._core import InputError
 from kassay._kernel import Kernel
 from kassay._options import Names, make_judging, make_selection
-from kassay._ranks import join_ranks
+from kassay._ranks import Ranks, join_ranks
 from kassay._results import DeviceLost, Report
 from kassay._target import Target, name_of
 
@@ -29,6 +30,14 @@ def _reject_unknown_keywords(names: Iterable[str], ops: Iterable[str]) -> None:
     for name in names:
         if name not in known:
             _core.reject_unknown("keyword", name, known)
+
+
+def _enlist(target: Target, ranks: Ranks, call: Mapping[str, object]) -> None:
+    for op, caller in target.callers.items():
+        if not _core.find_op(op).collective:
+            raise InputError(f"{op} is no collective: verify it without rank= and world=")
+        caller.on_refusal = ranks.note_refusal
+    ranks.require_alike(call)
 
 
 def verify(
@@ -78,14 +87,21 @@ def verify(
     selection = make_selection(op, suite, dtype, skip, seed, parameters)
     judging = make_judging(convention, allow, statistics, (atol, rtol, ulp))
     target = Target(name_of(declared), [declared], str(device), selection, judging)
+    ranks = join_ranks(rank, world)
+    run = _core.Run(target, selection, judging, ranks)
 
     options = _given(device=target.device.name, seed=seed or None, convention=convention, allow=allow or None)
-    options |= _given(rank=rank, world=world)
     options |= _given(statistics=None if statistics else False, atol=atol, rtol=rtol, ulp=ulp)
-    keywords = ", ".join(f"{name}={value!r}" for name, value in (options | declarations | parameters).items())
+    spelled = {name: repr(value) for name, value in (options | declarations | parameters).items()}
+    if ranks is not None:
+        call = {"cases": run.ids(), "seed": int(seed), "convention": convention}
+        _enlist(target, ranks, call | {"parameters": selection.parameters})
+        # One line must serve every process.
+        spelled |= {"rank": "dist.get_rank()", "world": str(world)}
+        spelled["device"] = repr("cpu" if target.device.name == "cpu" else "cuda")
+    keywords = ", ".join(f"{name}={value}" for name, value in spelled.items())
     shown = target.name if target.name.isidentifier() else "kernel"
 
-    run = _core.Run(target, selection, judging, join_ranks(rank, world))
     for case in run.ids():
         if run.run_next(f"kassay.verify({case!r}, {shown}, {keywords})") != "fail":
             continue
