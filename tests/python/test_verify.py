@@ -140,6 +140,36 @@ def test_the_status_of_a_launch_is_not_taken_for_an_output():
     assert "int for y, not a tensor" in verify(lambda x: 0).failed[0].reason
 
 
+def test_a_kernel_in_place_is_judged_on_the_callers_memory():
+    def works_on_a_dense_copy(x):
+        return aliases(np.ascontiguousarray(x))
+
+    assert verify(works_on_a_dense_copy, inplace={"y": "x"})
+    assert verify(works_on_a_dense_copy, "silu/f32/m=3,n=40,pad=8/normal", inplace={"y": "x"}).failed
+    assert verify(lambda x: aliases(x).copy(), inplace={"y": "x"})
+
+
+def test_a_result_may_lie_in_the_memory_of_another_output():
+    def crosswise(x, residual, weight, eps, y, residual_out):
+        y[...] = x + residual
+        residual_out[...] = y / np.sqrt(np.mean(y * y, axis=1, keepdims=True) + np.float32(eps)) * weight
+        return residual_out, y
+
+    assert verify(crosswise, "add_rmsnorm/f32/m=3,n=40/normal")
+
+
+def test_a_compiled_module_gets_the_arguments_of_its_forward():
+    class Module:
+        forward = staticmethod(silu)
+
+        def __call__(self, *args, **kwargs):
+            return self.forward(*args, **kwargs)
+
+    compiled = Module()
+    compiled._orig_mod, compiled.forward = Module(), lambda *args, **kwargs: silu(*args, **kwargs)
+    assert verify(Module()) and verify(compiled)
+
+
 def test_a_kernel_gets_the_strides_of_its_case():
     def ignores_strides(x):
         return silu(np.lib.stride_tricks.as_strided(x, x.shape, (x.shape[1] * x.itemsize, x.itemsize)))

@@ -52,6 +52,12 @@ def _explain(error: BaseException) -> str:
     return message.replace("\0", " ")  # It travels as a C string.
 
 
+def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What names the arguments: a module's forward, under torch.compile or not."""
+    inner = function.function if isinstance(function, Kernel) else getattr(function, "_orig_mod", None)
+    return getattr(function, "forward", function) if inner is None else _innermost(inner)
+
+
 def _is_tensor(value: object) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
 
@@ -79,7 +85,7 @@ class Caller:
     def _read_signature(self) -> None:
         function = self.kernel.function
         try:
-            signature = inspect.signature(getattr(function, "forward", function))
+            signature = inspect.signature(_innermost(function))
         except (TypeError, ValueError):
             raise InputError(
                 f"{function!r} does not name its arguments: wrap it in a function that does"
@@ -182,17 +188,25 @@ class Caller:
             output.copy_(value.reshape(placed.shape))
 
     def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> tuple[int, str]:
-        results = self._by_output(returned)
+        results = {name: value for name, value in self._by_output(returned).items() if name in tensors}
         for name, value in results.items():
-            if name in tensors:
-                self._check_result(name, value, tensors)
+            self._check_result(name, value, tensors)
+            # A result in another output's memory must get out of the way before that output is stored.
+            others = [tensors[other] for other in results if other != name]
+            if any(_holds(placed, address_of(value)) for placed in others):
+                results[name] = value.clone() if is_torch(value) else value.copy()
+        for name, value in results.items():
+            # Whoever calls a kernel that works in place reads the input's memory, not what it returns.
+            if name not in self.kernel.inplace:
                 self._store(value, tensors[name])
         for tensor in self._op.outputs:
             name = tensor.name
             if name in tensors and name not in results and not self._can_write(name):
                 if tensor.optional:
                     return OMITTED, name
-                raise BadResult(f"it neither returns {name} nor takes it as an argument")
+                raise BadResult(
+                    f"it neither returns {name}, nor takes it as an argument, nor declares it with inplace="
+                )
         return OK, ""
 
     def __call__(
