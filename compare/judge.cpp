@@ -9,6 +9,7 @@
 #include "kassay/compare/trial.h"
 #include "kassay/reference/core/codec.h"
 #include "kassay/reference/core/input_error.h"
+#include "kassay/reference/core/parallel.h"
 
 namespace kassay {
 namespace {
@@ -29,24 +30,33 @@ Observed in_declared_shapes(const Problem& problem, Observed observed) {
   return observed;
 }
 
-std::optional<Finding> compare_ranks(const std::string& name, const Tensor& output) {
-  constexpr Index kPiece = Index{1} << 18;
-  const Index slice = output.size() / output.shape().front();
+// The first element of `piece` in rank 0's slice that some rank has other bits for, as that rank's flat index.
+std::optional<Index> first_disagreement(const Tensor& output, Span piece) {
+  const Index ranks = output.shape().front(), slice = output.size() / ranks, count = piece.end - piece.begin;
   const Index width = bytes_of(output.dtype());
-  std::vector<std::byte> first(std::min(kPiece, slice) * width), other(first.size());
-  for (Index begin = 0; begin < slice; begin += kPiece) {
-    const Index count = std::min(kPiece, slice - begin);
-    output.read_bits(begin, count, first.data());
-    for (Index rank = 1; rank < output.shape().front(); ++rank) {
-      output.read_bits(rank * slice + begin, count, other.data());
-      if (std::memcmp(first.data(), other.data(), count * width) == 0) continue;
-      const Index at = begin + (std::ranges::mismatch(first, other).in1 - first.begin()) / width;
-      return Finding{
-          "ranks", name,
-          fmt::format("{}{} = {:.9g}, but rank 0 has {:.9g}; every rank must end with the same bits", name,
-                      format_shape(unflatten(rank * slice + at, output.shape())),
-                      output.at(rank * slice + at), output.at(at))};
-    }
+  std::vector<std::byte> first(count * width), other(first.size());
+  output.read_bits(piece.begin, count, first.data());
+  for (Index rank = 1; rank < ranks; ++rank) {
+    output.read_bits(rank * slice + piece.begin, count, other.data());
+    if (std::memcmp(first.data(), other.data(), first.size()) == 0) continue;
+    return rank * slice + piece.begin + (std::ranges::mismatch(first, other).in1 - first.begin()) / width;
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> compare_ranks(const std::string& name, const Tensor& output) {
+  constexpr Index kPiece = Index{1} << 13;
+  const Index slice = output.size() / output.shape().front();
+  std::vector<std::optional<Index>> found(ceil_div(slice, kPiece));
+  parallel_for(std::ssize(found), [&](Index i) {
+    found[i] = first_disagreement(output, {i * kPiece, std::min((i + 1) * kPiece, slice)});
+  });
+  for (const std::optional<Index>& at : found) {
+    if (!at) continue;
+    return Finding{"ranks", name,
+                   fmt::format("{}{} = {:.9g}, but rank 0 has {:.9g}; every rank must end with the same bits",
+                               name, format_shape(unflatten(*at, output.shape())), output.at(*at),
+                               output.at(*at % slice))};
   }
   return std::nullopt;
 }

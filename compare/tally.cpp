@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "kassay/reference/core/codec.h"
@@ -64,6 +65,19 @@ std::uint64_t identity_of(std::span<const double> exact) {
   return sum;
 }
 
+// Counts with the same key make one total.
+double sum_of_squared_totals(std::vector<std::pair<std::uint64_t, Index>> counts) {
+  std::ranges::sort(counts);
+  double sum = 0, total = 0;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    total += static_cast<double>(counts[i].second);
+    if (i + 1 < counts.size() && counts[i + 1].first == counts[i].first) continue;
+    sum += total * total;
+    total = 0;
+  }
+  return sum;
+}
+
 // Enough digits to tell neighbouring values apart.
 std::string show(double value, DType dtype) {
   return fmt::format("{:.{}g}", value, bytes_of(dtype) > 2 ? 9 : 6);
@@ -89,23 +103,34 @@ Tally::Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwr
       figures_{std::move(name)} {}
 
 bool Tally::add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit) {
+  const Index misrounded_before = figures_.misrounded;
   OutputFigures of_rank_0;
   bool right = judge_run(expected, of_rank_0, visit);
-  add_counts(expected, of_rank_0);
+  add_counts(of_rank_0);
   // A rank with the bits of a right one is right.
   const bool bits_decide = right && !visit && unwritten_.empty();
   for (Index rank = 1; rank < ranks; ++rank) {
     Expected own = expected;
     own.first += tensor_->size() / ranks * rank;
-    OutputFigures counts;
     if (bits_decide && same_bits(expected.first, own.first, std::ssize(own.exact))) {
-      counts = of_rank_0;
-    } else if (!judge_run(own, counts, visit)) {
-      right = false;
+      add_counts(of_rank_0);
+      continue;
     }
-    add_counts(expected, counts);
+    OutputFigures counts;
+    right = judge_run(own, counts, visit) && right;
+    add_counts(counts);
   }
+  if (figures_.misrounded > misrounded_before)
+    misrounded_by_row_.emplace_back(identity_of(expected.exact), figures_.misrounded - misrounded_before);
   return right;
+}
+
+void Tally::merge(const Tally& other) {
+  add_counts(other.figures_);
+  for (const Kind kind : {kOutside, kNonFinite, kUnwritten}) note_wrong(kind, other.wrong_[kind]);
+  rows_.insert(rows_.end(), other.rows_.begin(), other.rows_.end());
+  misrounded_by_row_.insert(misrounded_by_row_.end(), other.misrounded_by_row_.begin(),
+                            other.misrounded_by_row_.end());
 }
 
 bool Tally::same_bits(Index first, Index other, Index count) const {
@@ -116,26 +141,22 @@ bool Tally::same_bits(Index first, Index other, Index count) const {
 
 bool Tally::judge_run(const Expected& expected, OutputFigures& counts,
                       const std::function<void(const JudgedRun&)>& visit) {
-  const Index size = std::ssize(expected.exact);
-  const std::vector<double> stored =
-      tensor_ != nullptr ? tensor_->values(expected.first, size) : std::vector<double>();
-  const std::span<const double> got = tensor_ != nullptr ? stored : expected.derived;
+  if (tensor_ != nullptr) {
+    stored_.resize(expected.exact.size());
+    tensor_->read(expected.first, stored_);
+  }
+  const std::span<const double> got = tensor_ != nullptr ? stored_ : expected.derived;
 
   const bool plain = !visit && !options_.tolerance && unwritten_.empty();
   const bool right = (plain && count_quickly(expected, got, type_.dtype, mode_, counts)) ||
                      count_carefully(expected, got, counts, visit);
   const bool noisy = !expected.sigma.empty() && options_.statistics && !options_.tolerance;
   const auto row = noisy ? measure_noise(expected, got, type_.dtype, mode_) : std::nullopt;
-
-  const std::scoped_lock lock(mutex_);
   if (row) rows_.push_back(*row);
   return right;
 }
 
-void Tally::add_counts(const Expected& expected, const OutputFigures& counts) {
-  const std::uint64_t row = counts.misrounded > 0 ? identity_of(expected.exact) : 0;
-  const std::scoped_lock lock(mutex_);
-  if (counts.misrounded > 0) misrounded_by_row_[row] += counts.misrounded;
+void Tally::add_counts(const OutputFigures& counts) {
   for (const auto count :
        {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::misrounded,
         &OutputFigures::single_legal, &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
@@ -190,7 +211,6 @@ bool Tally::count_carefully(const Expected& expected, std::span<const double> go
 
 void Tally::note_wrong(Kind kind, const Wrong& wrong) {
   if (wrong.count == 0) return;
-  const std::scoped_lock lock(mutex_);
   const Index count = wrong_[kind].count + wrong.count;
   if (wrong_[kind].count == 0 || wrong.first < wrong_[kind].first) wrong_[kind] = wrong;
   wrong_[kind].count = count;
@@ -248,8 +268,7 @@ void Tally::finish(Trial& trial) {
     const WrongElement& element = wrong_[kind].element;
     if (!figures_.first_wrong || element.index < figures_.first_wrong->index) figures_.first_wrong = element;
   }
-  for (const auto& [row, count] : misrounded_by_row_)
-    figures_.misrounded_squares += static_cast<double>(count) * static_cast<double>(count);
+  figures_.misrounded_squares = sum_of_squared_totals(std::move(misrounded_by_row_));
   if (!rows_.empty()) test_noise(trial);
   trial.outputs.push_back(figures_);
 }

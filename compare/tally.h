@@ -1,8 +1,8 @@
-// Compares runs of elements with their expectations, and keeps the count for one output.
+// Compares runs of elements with their expectations, and keeps the count for one output on one thread.
 #pragma once
 
 #include <array>
-#include <mutex>
+#include <utility>
 
 #include "kassay/compare/noise.h"
 #include "kassay/compare/trial.h"
@@ -15,8 +15,10 @@ class Tally {
   Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwritten, Rounding mode,
         const JudgeOptions& options);
 
-  // Thread-safe. False if an element of the run is wrong. It is rank 0's run, and holds for all `ranks`.
+  // False if an element of the run is wrong. It is rank 0's run, and holds for all `ranks`.
   bool add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit);
+  // Takes over what another thread has counted for the same output.
+  void merge(const Tally& other);
   // Adds this output's figures and findings.
   void finish(Trial& trial);
 
@@ -32,7 +34,7 @@ class Tally {
 
   bool judge_run(const Expected& expected, OutputFigures& counts,
                  const std::function<void(const JudgedRun&)>& visit);
-  void add_counts(const Expected& expected, const OutputFigures& counts);
+  void add_counts(const OutputFigures& counts);
   [[nodiscard]] bool same_bits(Index first, Index other, Index count) const;
   bool count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
                        const std::function<void(const JudgedRun&)>& visit);
@@ -46,11 +48,11 @@ class Tally {
   Rounding mode_;
   const JudgeOptions& options_;
 
-  std::mutex mutex_;
   OutputFigures figures_;
   std::array<Wrong, kKinds> wrong_;
   std::vector<NoiseRow> rows_;
-  std::map<std::uint64_t, Index> misrounded_by_row_;
+  std::vector<std::pair<std::uint64_t, Index>> misrounded_by_row_;
+  std::vector<double> stored_;  // the run at hand
 };
 
 }  // namespace kassay

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
+#include <memory>
 #include <set>
 
 #include "kassay/compare/tally.h"
@@ -43,6 +43,7 @@ std::vector<Index> choose_blocks(const Problem& problem, Index blocks, Index wan
   return {chosen.begin(), chosen.end()};
 }
 
+// One thread's count for every output.
 class Tallies {
  public:
   Tallies(const Problem& problem, const Observed& observed, const Variant& variant,
@@ -61,11 +62,18 @@ class Tallies {
       const auto found = outputs_.find(expected.output);
       return found == outputs_.end() ? nullptr : &found->second;
     }
-    const std::scoped_lock lock(mutex_);
     const std::string name(expected.output);
     const TensorType type{DType::F64, *expected.derived_shape};
     return &derived_.try_emplace(name, name, type, nullptr, Spans(), Rounding::NearestEven, options_)
                 .first->second;
+  }
+
+  void merge(const Tallies& other) {
+    for (const auto& [name, tally] : other.outputs_) outputs_.at(name).merge(tally);
+    for (const auto& [name, tally] : other.derived_) {
+      const auto [own, is_new] = derived_.try_emplace(name, tally);
+      if (!is_new) own->second.merge(tally);
+    }
   }
 
   // An element that an oracle forgets would pass whatever it held.
@@ -89,7 +97,6 @@ class Tallies {
   const Problem& problem_;
   const JudgeOptions& options_;
   std::map<std::string, Tally, std::less<>> outputs_, derived_;
-  std::mutex mutex_;
 };
 
 }  // namespace
@@ -107,10 +114,10 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
   if (chosen.empty() && wanted < oracle.blocks) chosen = choose_blocks(problem, oracle.blocks, wanted);
   const Index count = chosen.empty() ? oracle.blocks : std::ssize(chosen);
 
-  Tallies tallies(problem, observed, variant, options);
-  std::atomic<bool> stopped = false;
-  parallel_for(count, [&](Index i) {
-    if (stopped) return;
+  std::vector<std::unique_ptr<Tallies>> by_thread(thread_count());
+  const bool went_through = parallel_while(count, [&](Index i, int thread) {
+    std::unique_ptr<Tallies>& own = by_thread[thread];
+    if (!own) own = std::make_unique<Tallies>(problem, observed, variant, options);
     const Index block = chosen.empty() ? i : chosen[i];
     std::function<void(const JudgedRun&)> visit;
     if (trial_options.visit) {
@@ -119,18 +126,21 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
         trial_options.visit(run);
       };
     }
+    bool right = true;
     oracle.expect(block, [&](const Expected& expected) {
-      Tally* tally = tallies.find(expected);
-      if (tally != nullptr && !tally->add(expected, problem.world(), visit) &&
-          trial_options.stop_at_first_wrong)
-        stopped = true;
+      if (Tally* tally = own->find(expected)) right = tally->add(expected, problem.world(), visit) && right;
     });
+    return right || !trial_options.stop_at_first_wrong;
   });
+  Tallies tallies(problem, observed, variant, options);
+  for (const auto& own : by_thread) {
+    if (own) tallies.merge(*own);
+  }
 
   Trial trial;
   if (count < oracle.blocks) {
     trial.judged_share = static_cast<double>(count) / static_cast<double>(oracle.blocks);
-  } else if (!stopped) {
+  } else if (went_through) {
     tallies.require_complete();
   }
   tallies.finish(trial);
