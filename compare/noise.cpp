@@ -1,6 +1,7 @@
 #include "kassay/compare/noise.h"
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 
 #include "kassay/reference/core/random.h"
@@ -21,6 +22,31 @@ double rms_limit(double trace_of_square, double largest_eigenvalue, double tests
   return std::sqrt(kVarianceSpread * (1 + 2 * std::sqrt(x * trace_of_square) + 2 * x * largest_eigenvalue));
 }
 
+constexpr Index kPiece = 64;
+
+// The terms of a row's statistics, for a piece of it. A hash of 0 marks an element that the model leaves out.
+struct Scores {
+  std::array<double, kPiece> square, bias, rounding_bias;
+  std::array<std::uint64_t, kPiece> hash;
+
+  void measure(const double* exact, const double* sigmas, const double* got, Index size, DType dtype,
+               Rounding mode) {
+    vector_loop([=, this, round = Rounder(dtype, mode)] {
+      KASSAY_INDEPENDENT_ITERATIONS
+      for (Index i = 0; i < size; ++i) {
+        const double y = exact[i], sigma = stored_sigma(sigmas[i], y, round, mode);
+        const double inverse = 1 / sigma, z = (got[i] - y) * inverse, sign = y > 0 ? 1 : y < 0 ? -1 : 0;
+        square[i] = z * z;
+        bias[i] = z * sign;
+        rounding_bias[i] = (round(y) - y) * inverse * sign;
+        // Sign and exponent are left out: scaling by them leaves z as it was.
+        const std::uint64_t mixed = Random(0).bits(static_cast<Index>(std::bit_cast<std::uint64_t>(y) << 12 >> 32));
+        hash[i] = (Index{std::fabs(sigma + got[i]) < kInfinity} & Index{sigma != 0}) != 0 ? mixed : 0;
+      }
+    });
+  }
+};
+
 }  // namespace
 
 double stored_sigma(double sigma, double exact, const Rounder& round, Rounding mode) {
@@ -37,30 +63,27 @@ double noise_limit(double freedom, double tests) {
 
 std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const double> got, DType dtype,
                                       Rounding mode) {
-  const Rounder round(dtype, mode);
-  constexpr Random kHash(0);
   NoiseRow row{expected.first};
   std::bitset<8192> seen;
-  double count = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    const double exact = expected.exact[i];
-    const double sigma = stored_sigma(expected.sigma[i], exact, round, mode);
-    if (!std::isfinite(sigma + got[i]) || sigma == 0) continue;
-    const double away = (exact > 0 ? 1 : exact < 0 ? -1 : 0) / sigma;
-    const double z = (got[i] - exact) / sigma;
-    row.mean_square += z * z;
-    row.bias += (got[i] - exact) * away;
-    row.rounding_bias += (round(exact) - exact) * away;
-    // Sign and exponent are left out: scaling by them leaves z as it was.
-    const std::uint64_t hash =
-        kHash.bits(std::bit_cast<Index>(std::bit_cast<std::uint64_t>(exact) << 12 >> 32));
-    seen.set(hash % seen.size());
-    row.identity += hash;
-    ++count;
+  double count = 0, distinct = 0;
+  for (Index first = 0; first < std::ssize(got); first += kPiece) {
+    const Index size = std::min(kPiece, std::ssize(got) - first);
+    Scores scores;
+    scores.measure(&expected.exact[first], &expected.sigma[first], &got[first], size, dtype, mode);
+    for (Index i = 0; i < size; ++i) {
+      if (scores.hash[i] == 0) continue;
+      row.mean_square += scores.square[i];
+      row.bias += scores.bias[i];
+      row.rounding_bias += scores.rounding_bias[i];
+      row.identity += scores.hash[i];
+      distinct += seen[scores.hash[i] % seen.size()] ? 0 : 1;
+      seen.set(scores.hash[i] % seen.size());
+      ++count;
+    }
   }
   if (count == 0) return std::nullopt;
   // Equal values may come from equal inputs, and then their errors are one and the same.
-  row.freedom = std::max(1.0, std::min(expected.freedom, static_cast<double>(seen.count())));
+  row.freedom = std::max(1.0, std::min(expected.freedom, distinct));
   row.independent = expected.independent;
   row.sharers = expected.sharers;
   row.mean_square /= count;

@@ -10,40 +10,51 @@
 namespace kassay {
 namespace {
 
-// The common case in one vector loop: expectations within the type's range, all met. False if the run needs a
-// closer look.
+// The common case in one vector loop: expectations within the type's range, all met. False if these elements need
+// a closer look.
 template <class Round>
-bool count_quickly(const Expected& expected, std::span<const double> outputs, const Round round, double max,
+bool count_quickly(IntervalView expected, const double* got, const Round round, double max,
                    OutputFigures& counts) {
-  const double *exact = expected.exact.data(), *low = expected.lo.data(), *high = expected.hi.data();
-  const double* got = outputs.data();
-  const Index size = std::ssize(outputs);
-  Index plain = 0, misrounded = 0, single_legal = 0, zero_illegal = 0, nonzero = 0;
-  for (Index i = 0; i < size; ++i) {
-    const double lo = round(low[i]), hi = round(high[i]), value = round(exact[i]);
-    plain += Index{got[i] >= lo} & Index{got[i] <= hi} & Index{low[i] >= -max} & Index{high[i] <= max} &
-             Index{!std::isnan(value)};
-    misrounded += Index{got[i] != value};
-    single_legal += Index{lo == hi};
-    zero_illegal += Index{lo > 0} | Index{hi < 0};
-    nonzero += Index{value != 0};
-  }
-  if (plain != size) return false;
-  counts = {.judged = size,
-            .misrounded = misrounded,
-            .single_legal = single_legal,
-            .zero_illegal = zero_illegal,
-            .nonzero = nonzero};
+  struct Counts {
+    Index plain, misrounded, single_legal, zero_illegal, nonzero;
+  };
+  const Counts found = vector_loop([=] {
+    Index plain = 0, misrounded = 0, single_legal = 0, zero_illegal = 0, nonzero = 0;
+    for (Index i = 0; i < expected.size(); ++i) {
+      const Interval x = expected[i];
+      const double lo = round(x.lo), hi = round(x.hi), value = round(x.exact);
+      plain += Index{got[i] >= lo} & Index{got[i] <= hi} & Index{x.lo >= -max} & Index{x.hi <= max} &
+               Index{!std::isnan(value)};
+      misrounded += Index{got[i] != value};
+      single_legal += Index{lo == hi};
+      zero_illegal += Index{lo > 0} | Index{hi < 0};
+      nonzero += Index{value != 0};
+    }
+    return Counts{plain, misrounded, single_legal, zero_illegal, nonzero};
+  });
+  if (found.plain != expected.size()) return false;
+  counts.judged += found.plain;
+  counts.misrounded += found.misrounded;
+  counts.single_legal += found.single_legal;
+  counts.zero_illegal += found.zero_illegal;
+  counts.nonzero += found.nonzero;
   return true;
 }
 
+// In pieces, because a quantised row has one code that may pass the type's range, and needs the slower rounding.
 bool count_quickly(const Expected& expected, std::span<const double> got, DType dtype, Rounding mode,
                    OutputFigures& counts) {
+  constexpr Index kPiece = 512;
   const Rounder round(dtype, mode);
   const auto nearest = [round](double x) { return round.nearest_in_range(x); };
-  return (mode == Rounding::NearestEven &&
-          count_quickly(expected, got, nearest, format_of(dtype).max, counts)) ||
-         count_quickly(expected, got, round, format_of(DType::F64).max, counts);
+  for (Index i = 0; i < std::ssize(got); i += kPiece) {
+    const IntervalView piece(&expected.exact[i], &expected.lo[i], &expected.hi[i],
+                             std::min(kPiece, std::ssize(got) - i));
+    if (mode == Rounding::NearestEven && count_quickly(piece, &got[i], nearest, format_of(dtype).max, counts))
+      continue;
+    if (!count_quickly(piece, &got[i], round, format_of(DType::F64).max, counts)) return false;
+  }
+  return true;
 }
 
 // The position of a stored value among all values of its type.
@@ -168,6 +179,7 @@ bool Tally::count_carefully(const Expected& expected, std::span<const double> go
                             const std::function<void(const JudgedRun&)>& visit) {
   const Index size = std::ssize(got);
   const Rounder round(type_.dtype, mode_);
+  counts = {};
   std::vector<std::uint8_t> unwritten(size), is_wrong(size);
   for (const Span& span : clipped(unwritten_, {expected.first, expected.first + size})) {
     std::fill(unwritten.begin() + (span.begin - expected.first),

@@ -52,7 +52,7 @@ class Tally {
   std::array<Wrong, kKinds> wrong_;
   std::vector<NoiseRow> rows_;
   std::vector<std::pair<std::uint64_t, Index>> misrounded_by_row_;
-  std::vector<double> stored_;  // the run at hand
+  Scratch stored_;  // the run at hand
 };
 
 }  // namespace kassay

@@ -9,6 +9,8 @@ kassay_numeric(kassay_reference)
 target_link_libraries(kassay_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
 # Threads work on blocks, not inside one product, so that results do not depend on their number.
 target_compile_definitions(kassay_reference PRIVATE EIGEN_DONT_PARALLELIZE)
+# An AVX-512 vector then lies in one cache line.
+target_compile_definitions(kassay_reference PRIVATE EIGEN_MAX_ALIGN_BYTES=64)
 # fmt/core.h compiles sooner than fmt/format.h, but the newest fmt declares fmt::format there only on request.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)
   target_compile_definitions(kassay_reference PUBLIC FMT_DEPRECATED_HEAVY_CORE)

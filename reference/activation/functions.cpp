@@ -152,4 +152,11 @@ const std::vector<Interval>& tabulate(const Arithmetic& arithmetic) {
   return table;
 }
 
+IntervalRow look_up(const Interval* table, std::span<const std::uint16_t> codes) {
+  // Compilers make a vector loop of this that is slower than the plain one.
+  IntervalRow y = IntervalRow::unset(std::ssize(codes));
+  for (Index i = 0; i < y.size(); ++i) y.set(i, table[codes[i]]);
+  return y;
+}
+
 }  // namespace kassay::activation

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kassay/reference/core/interval.h"
+#include "kassay/reference/core/oracle.h"
 #include "kassay/reference/core/variant.h"
 
 namespace kassay::activation {
@@ -26,5 +26,6 @@ struct Arithmetic {
 Interval evaluate(const Arithmetic& arithmetic, double x);
 // evaluate() at each code of a 16-bit storage type. Made once.
 const std::vector<Interval>& tabulate(const Arithmetic& arithmetic);
+IntervalRow look_up(const Interval* table, std::span<const std::uint16_t> codes);
 
 }  // namespace kassay::activation

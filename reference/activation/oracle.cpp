@@ -56,7 +56,7 @@ class ActivationOracle {
     const Index count = std::min(kBlock, size_ - first);
     IntervalRow y = activate(read_half(first, count, swapped_ ? 1 : 0), count);
     if (gated_) {
-      std::vector<double> up(count);
+      Scratch up(count);
       decode(x_.dtype(), read_half(first, count, swapped_ ? 0 : 1).data(), up);
       y = gate(y, up);
     }
@@ -78,31 +78,18 @@ class ActivationOracle {
   }
 
   [[nodiscard]] IntervalRow activate(const std::vector<std::byte>& bits, Index count) const {
-    IntervalRow y(count);
-    if (table_ != nullptr) {
-      y.fill([table = table_, codes = reinterpret_cast<const std::uint16_t*>(bits.data())](Index i) {
-        const Interval& entry = table[codes[i]];
-        return Interval{entry.exact, entry.lo, entry.hi};
-      });
-      return y;
-    }
-    std::vector<double> x(count);
+    if (table_ != nullptr) return look_up(table_, {reinterpret_cast<const std::uint16_t*>(bits.data()), bits.size() / 2});
+    Scratch x(count);
     decode(x_.dtype(), bits.data(), x);
-    y.fill([&](Index i) { return evaluate(arithmetic_, x[i]); });
-    return y;
+    return {count, [&](Index i) { return evaluate(arithmetic_, x[i]); }};
   }
 
-  [[nodiscard]] IntervalRow gate(IntervalRow& f, const std::vector<double>& up) const {
-    IntervalRow y(f.size());
-    if (round_gate_) {
-      f.fill([&f, round = round_](Index i) { return rounded(f[i], round); });
-      // Two 16-bit values multiply exactly unless the product underflows, so here ties are real.
-      y.fill([&, to_f32 = Rounder(DType::F32)](Index i) {
-        return flushed(rounded(f[i] * flushed(exactly(up[i])), to_f32));
-      });
-    } else {
-      y.fill([&](Index i) { return in_fp32(f[i] * flushed(exactly(up[i]))); });
-    }
+  [[nodiscard]] IntervalRow gate(IntervalRow& f, const Scratch& up) const {
+    if (round_gate_) f.fill([&f, round = round_](Index i) { return rounded(f[i], round); });
+    const auto product = [&](Index i) { return f[i] * flushed(exactly(up[i])); };
+    // Two 16-bit values multiply exactly unless the product underflows, so there ties are real.
+    IntervalRow y = round_gate_ ? IntervalRow(f.size(), [=](Index i) { return flushed(rounded(product(i), Rounder(DType::F32))); })
+                                : IntervalRow(f.size(), [=](Index i) { return in_fp32(product(i)); });
     y.patch([&](Index i) { return !(std::fabs(f[i].exact + f[i].lo + f[i].hi + up[i]) < kInfinity); },
             [&](Index i) { return special_product(f[i], flushed(exactly(up[i]))); });
     return y;
@@ -111,9 +98,8 @@ class ActivationOracle {
   [[nodiscard]] IntervalRow scale(IntervalRow& product) const {
     if (round_product_)
       product.fill([&product, round = round_](Index i) { return rounded(product[i], round); });
-    IntervalRow y(product.size());
     // A reciprocal and a multiplication.
-    y.fill([&product, factor = factor_, qmax = qmax_](Index i) {
+    IntervalRow y(product.size(), [&product, factor = factor_, qmax = qmax_](Index i) {
       return clamped(in_fp32(product[i] * factor, kMathError + kU), qmax);
     });
     for (Index i = 0; (rounds_scaled_ || overflows_ || signs_zero_) && i < y.size(); ++i)

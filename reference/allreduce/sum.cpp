@@ -46,24 +46,33 @@ Addends read_ranks(const Problem& problem, const Variant& variant, Index first, 
 }
 
 Totals::Totals(const Addends& addends)
-    : sum(addends.front().size()),
-      positive(sum),
-      negative(sum),
-      granule(sum.size(), kInfinity),
-      nonzero(sum) {
-  for (const std::vector<double>& x : addends) add(x);
+    : sum(addends.front().size(), 0.0), positive(sum), negative(sum), granule(sum.size(), kInfinity), nonzero(sum) {
+  // So that the totals stay in the first cache from one term to the next.
+  constexpr Index kPiece = 256;
+  for (Index first = 0; first < std::ssize(sum); first += kPiece) {
+    for (const std::vector<double>& x : addends) add(x.data(), {first, std::min(first + kPiece, std::ssize(sum))});
+  }
 }
 
-void Totals::add(const std::vector<double>& x) {
-  const Index size = std::ssize(sum);
-#pragma omp simd
-  for (Index i = 0; i < size; ++i) {
-    sum[i] += x[i];
-    positive[i] += at_least(x[i], 0);
-    negative[i] -= at_most(x[i], 0);
-    granule[i] = at_most(lowest_bit(x[i]), granule[i]);
-    nonzero[i] += x[i] != 0 ? 1 : 0;
-  }
+void Totals::add(const std::vector<double>& x) { add(x.data(), {0, std::ssize(sum)}); }
+
+void Totals::add(const double* x, Span part) {
+  // In three loops: compilers turn the tests of one term's sign into branches when they see them together.
+  const auto each_term = [=](auto update) {
+    vector_loop([=] {
+      KASSAY_INDEPENDENT_ITERATIONS
+      for (Index i = part.begin; i < part.end; ++i) update(i, x[i]);
+    });
+  };
+  each_term([this](Index i, double term) {
+    sum[i] += term;
+    positive[i] += at_least(term, 0);
+  });
+  each_term([this](Index i, double term) {
+    negative[i] -= at_most(term, 0);
+    granule[i] = at_most(lowest_bit(term), granule[i]);
+  });
+  each_term([this](Index i, double term) { nonzero[i] += term != 0 ? 1 : 0; });
 }
 
 IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding mode) {
@@ -73,8 +82,7 @@ IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding m
   // A partial sum may have grown by the roundings before it.
   const double growth = 1 / (1 - kMostRanks * 2 * u * ulps_per_rounding);
 
-  IntervalRow sum(std::ssize(totals.sum));
-  sum.fill([&, grid = Rounder(accumulator), to_f32 = Rounder(DType::F32)](Index i) {
+  IntervalRow sum(std::ssize(totals.sum), [=, &totals, grid = Rounder(accumulator)](Index i) {
     const double reach = totals.reach(i), terms = totals.nonzero[i], granule = totals.granule[i];
     // Every addition but the last rounds a partial sum. Those are multiples of the granule, so they are exact
     // while they fit in the significand.
@@ -83,16 +91,17 @@ IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding m
     // Each term and each sum that is subnormal in fp32 may be flushed.
     const double flush_error = granule < kF32MinNormal ? 2 * terms * kF32MinNormal : 0;
     const Interval unrounded = around(totals.sum[i], rounding_error + flush_error);
-    return hull(unrounded, rounded(unrounded, to_f32));
+    return hull(unrounded, rounded(unrounded, Rounder(DType::F32)));
   });
 
-  for (Index i = 0; i < sum.size(); ++i) {
-    if (totals.positive[i] + totals.negative[i] <= format.max / growth) continue;
+  const double safe = format.max / growth;
+  sum.patch([&totals, safe](Index i) { return !(totals.positive[i] + totals.negative[i] <= safe); },
+            [&](Index i) {
     // Two terms have no partial sum to overflow.
-    const double limit = totals.nonzero[i] > 2 ? format.max / growth : format_of(DType::F64).max;
-    sum.set(i, special_sum(sum[i], totals.positive[i], totals.negative[i], limit,
-                           totals.reach(i) > limit ? mode : Rounding::NearestEven));
-  }
+    const double limit = totals.nonzero[i] > 2 ? safe : format_of(DType::F64).max;
+    return special_sum(sum[i], totals.positive[i], totals.negative[i], limit,
+                           totals.reach(i) > limit ? mode : Rounding::NearestEven);
+  });
   return sum;
 }
 

@@ -25,10 +25,13 @@ struct Totals {
   // No partial sum is larger, roundings apart.
   [[nodiscard]] double reach(Index i) const { return at_least(positive[i], negative[i]); }
 
-  std::vector<double> sum;
-  std::vector<double> positive, negative;  // the magnitudes of the terms of each sign, summed
-  std::vector<double> granule;             // the largest power of two that divides every term
-  std::vector<double> nonzero;             // how many terms are
+  Scratch sum;
+  Scratch positive, negative;  // the magnitudes of the terms of each sign, summed
+  Scratch granule;             // the largest power of two that divides every term
+  Scratch nonzero;             // how many terms are
+
+ private:
+  void add(const double* x, Span part);
 };
 
 // Any tree of additions whose partial sums are kept in `accumulator`. The last addition is made in fp32 or

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "kassay/reference/core/vector_loop.h"
+
 namespace kassay {
 namespace {
 
@@ -9,21 +11,25 @@ static_assert(std::endian::native == std::endian::little);
 
 template <class Code, class ToValue>
 void decode_each(const std::byte* bits, std::span<double> values, ToValue to_value) {
-  double* __restrict out = values.data();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    Code code;
-    std::memcpy(&code, bits + i * sizeof code, sizeof code);
-    out[i] = to_value(code);
-  }
+  vector_loop([=, size = values.size()] {
+    KASSAY_INDEPENDENT_ITERATIONS
+    for (std::size_t i = 0; i < size; ++i) {
+      Code code;
+      std::memcpy(&code, bits + i * sizeof code, sizeof code);
+      values[i] = to_value(code);
+    }
+  });
 }
 
 template <class Code, class ToCode>
-void encode_each(std::span<const double> values, std::byte* __restrict bits, const Rounder round,
-                 ToCode to_code) {
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const auto code = static_cast<Code>(to_code(round(values[i])));
-    std::memcpy(bits + i * sizeof code, &code, sizeof code);
-  }
+void encode_each(std::span<const double> values, std::byte* bits, const Rounder round, ToCode to_code) {
+  vector_loop([=, size = values.size()] {
+    KASSAY_INDEPENDENT_ITERATIONS
+    for (std::size_t i = 0; i < size; ++i) {
+      const auto code = static_cast<Code>(to_code(round(values[i])));
+      std::memcpy(bits + i * sizeof code, &code, sizeof code);
+    }
+  });
 }
 
 // Scaled so that the format's smallest normal is f32's, a small float's fields line up with f32's.

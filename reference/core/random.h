@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kassay/reference/core/tensor.h"
+#include "kassay/reference/core/vector_loop.h"
 
 namespace kassay {
 
@@ -80,7 +81,9 @@ Generator each(ValueAt value_at) {
 }
 
 inline Generator normal_values(Random random, double deviation = 1, double mean = 0) {
-  return each([=](Index i) { return mean + deviation * random.normal(i); });
+  return [=](Index first, std::span<double> values) {
+    fill_values(first, values, [=](Index i) { return mean + deviation * random.normal(i); });
+  };
 }
 
 inline Generator uniform_values(Random random, double lo, double hi) {

@@ -28,15 +28,11 @@ class Rounder {
       : Rounder(format_of(dtype), mode) {}
 
   // The distance between neighbouring values at x.
-  [[nodiscard]] double ulp(double x) const {
-    constexpr std::uint64_t kExponentField = 0x7FF0000000000000;
-    const auto binade = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) & kExponentField);
-    return at_most(at_least(binade, min_binade_), max_binade_) * ulp_of_one_;
-  }
+  [[nodiscard]] double ulp(double x) const { return binade(x) * ulp_of_one_; }
 
   // Half the work of operator(), for nearest-even rounding of an x that is no larger than the type's largest.
   [[nodiscard]] double nearest_in_range(double x) const {
-    const double shifter = ulp(x) * (1.5 * shift_);
+    const double shifter = binade(x) * (ulp_of_one_ * 1.5 * shift_);
     return (x + shifter) - shifter;
   }
 
@@ -66,6 +62,12 @@ class Rounder {
         max_negative_(format.is_integer() ? format.max + 1 : format.max),
         overflow_(format.has_infinity && format.bytes > 1 && mode != Rounding::Truncate ? kInfinity : 0),
         infinite_(format.has_infinity ? kInfinity : 0) {}
+
+  [[nodiscard]] double binade(double x) const {
+    constexpr std::uint64_t kExponentField = 0x7FF0000000000000;
+    const auto power = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) & kExponentField);
+    return at_most(at_least(power, min_binade_), max_binade_);
+  }
 
   double min_binade_, max_binade_, ulp_of_one_, shift_, tie_up_, toward_zero_;
   double max_, max_negative_, overflow_, infinite_;

@@ -44,8 +44,10 @@ Generator run_by_run(Index width, ValuesOf values_of) {
     for (Index done = 0; done < std::ssize(values);) {
       const Index column = (first + done) % width,
                   count = std::min(width - column, std::ssize(values) - done);
-      const auto value_at = values_of((first + done) / width);
-      for (Index i = 0; i < count; ++i) values[done + i] = value_at(column + i, first + done + i);
+      fill_values(first + done, values.subspan(done, count),
+           [value_at = values_of((first + done) / width), start = first + done - column](Index i) {
+             return value_at(i - start, i);
+           });
       done += count;
     }
   };

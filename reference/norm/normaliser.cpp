@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "kassay/reference/core/codec.h"
-#include "kassay/reference/norm/arrays.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {
@@ -53,8 +52,13 @@ std::vector<double> weights(const Problem& problem, const Variant& variant) {
   return values;
 }
 
-Interval squares_of(const Arrays& v) {
-  return {v.exact.square().sum(), v.lo.max(-v.hi).max(0.0).square().sum(), v.hi.max(-v.lo).square().sum()};
+Interval squares_of(IntervalView v, Span part) {
+  const auto square_at = [v](Index i) {
+    const Interval x = v[i];
+    const double least = at_least(at_least(x.lo, -x.hi), 0), most = at_least(x.hi, -x.lo);
+    return Interval{x.exact * x.exact, least * least, most * most};
+  };
+  return fold(part, square_at, std::plus());
 }
 
 // For a positive factor.
@@ -98,7 +102,7 @@ Normaliser::Normaliser(const Problem& problem, const Variant& variant, bool roun
   ordinary_gains_ = std::ranges::all_of(gain_, ordinary) && std::ranges::all_of(bias_, ordinary);
 }
 
-void Normaliser::apply(const IntervalRow& measured, const IntervalRow& v, Index first, IntervalRow& y) const {
+void Normaliser::apply(IntervalView measured, IntervalView v, Index first, IntervalRow& y) const {
   for (Index begin = 0; begin < v.size(); begin += width_) {
     const Span run{begin, begin + width_};
     const Index column = (first + begin) % std::ssize(gain_);
@@ -118,10 +122,10 @@ void Normaliser::apply(const IntervalRow& measured, const IntervalRow& v, Index 
   }
 }
 
-Interval Normaliser::sum_of_squares(const IntervalRow& v, Span run) const {
-  Interval sum = squares_of({v, run});
+Interval Normaliser::sum_of_squares(IntervalView v, Span run) const {
+  Interval sum = squares_of(v, run);
   for (const Index column : left_out_) {
-    const Interval square = squares_of({v, {run.begin + column, run.begin + column + 1}});
+    const Interval square = squares_of(v, {run.begin + column, run.begin + column + 1});
     sum = {sum.exact - square.exact, sum.lo - square.lo, sum.hi - square.hi};
   }
   return sum;
@@ -134,24 +138,24 @@ Interval Normaliser::under_the_root(Interval squares) const {
   return step_.after(4, widened(mean + exactly(eps_inside_), sum_error_, 2 * kF32MinNormal));
 }
 
-void Normaliser::weigh(const IntervalRow& v, Span run, Index column, Interval r, double largest,
+void Normaliser::weigh(IntervalView v, Span run, Index column, Interval r, double largest,
                        IntervalRow& y) const {
   const double* gain = gain_.data() + column;
   // Any factor or partial product may be flushed, and the remaining factors magnify the loss.
   const double flush = 2 * kF32MinNormal * (1 + r.hi) * (1 + largest);
   // t + t·weight, in place of t·(1 + weight), cancels.
   const double cancellation = 2 * kU * std::fabs(offset_) + step_.absolute;
-  const auto weighted = [=, &v, relative = gain_error_](Index i, Interval t) {
+  const auto weighted = [=, relative = gain_error_](Index i, Interval t) {
     const double g = gain[i - run.begin];
     const double lost = magnitude(v[i]) == 0 ? 0 : flush * (1 + std::fabs(g));
     return widened(t * g, relative, lost + cancellation * magnitude(t));
   };
   if (normalised_.possible()) {
-    y.fill(run, [&v, r](Index i) { return scaled(v[i], r); });
+    y.fill(run, [v, r](Index i) { return scaled(v[i], r); });
     normalised_.apply(y, run);
     y.fill(run, [&y, weighted](Index i) { return weighted(i, y[i]); });
   } else {
-    y.fill(run, [&v, r, weighted](Index i) { return weighted(i, scaled(v[i], r)); });
+    y.fill(run, [v, r, weighted](Index i) { return weighted(i, scaled(v[i], r)); });
   }
   if (!bias_.empty()) {
     y.fill(run, [&y, run, bias = bias_.data() + column, step = step_](Index i) {
@@ -166,7 +170,7 @@ void Normaliser::weigh(const IntervalRow& v, Span run, Index column, Interval r,
 }
 
 // NaN spreads over the run. An infinity makes r zero, and so does the limit of 0 / 0 when eps is zero.
-void Normaliser::special_run(const IntervalRow& v, Span run, Index column, IntervalRow& y) const {
+void Normaliser::special_run(IntervalView v, Span run, Index column, IntervalRow& y) const {
   bool has_nan = false, has_infinity = false, all_zero = true;
   for (Index i = run.begin; i < run.end; ++i) {
     has_nan = has_nan || std::isnan(v[i].lo);

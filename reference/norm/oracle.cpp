@@ -25,10 +25,10 @@ void add(std::span<const double> x, std::span<const double> residual, IntervalRo
     return hull(exactly(exact), exactly(static_cast<float>(exact)));
   });
   const auto is_subnormal = [](double a) { return Index{a != 0} & Index{std::fabs(a) < kF32MinNormal}; };
-  Index subnormals = 0;
-  for (Index i = 0; i < sum.size(); ++i)
-    subnormals += is_subnormal(x[i]) + is_subnormal(residual[i]) + is_subnormal(x[i] + residual[i]);
-  if (subnormals == 0) return;
+  const auto meets_subnormal = [=](Index i) {
+    return (is_subnormal(x[i]) | is_subnormal(residual[i]) | is_subnormal(x[i] + residual[i])) != 0;
+  };
+  if (count_where(sum.size(), meets_subnormal) == 0) return;
   sum.fill(
       [&](Index i) { return flushed(hull(sum[i], flushed(exactly(x[i])) + flushed(exactly(residual[i])))); });
 }
@@ -62,7 +62,7 @@ class NormOracle {
     std::optional<Batch> batch;
     for (Index row = block * block_rows_; row < end; row += batch_rows_) {
       const Index size = std::min(batch_rows_, end - row) * n_;
-      if (!batch || batch->v.size() != size) batch.emplace(size, residual_ != nullptr);
+      if (!batch || batch->y.size() != size) batch.emplace(size, residual_ != nullptr);
       normalise(row * n_, *batch, sink);
       finish(row, batch->y, sink);
     }
@@ -70,8 +70,9 @@ class NormOracle {
 
  private:
   struct Batch {
-    Batch(Index size, bool has_residual) : x(size), residual(has_residual ? size : 0), v(size), y(size) {}
-    std::vector<double> x, residual;
+    Batch(Index size, bool has_residual)
+        : x(size), residual(has_residual ? size : 0), v(IntervalRow::unset(std::ssize(residual))), y(IntervalRow::unset(size)) {}
+    Scratch x, residual;
     IntervalRow v, y;
   };
 
@@ -87,8 +88,8 @@ class NormOracle {
     };
     x_.read(first, batch.x);
     if (residual_ == nullptr) {
-      take_x(batch.v);
-      return normaliser_.apply(batch.v, batch.v, first, batch.y);
+      const IntervalView x(batch.x);
+      return normaliser_.apply(x, x, first, batch.y);
     }
     residual_->read(first, batch.residual);
     add(batch.x, batch.residual, batch.v);
@@ -100,7 +101,7 @@ class NormOracle {
       measured_sum_.apply(measured.emplace(batch.v));
     if (squares_of_x_) take_x(measured.emplace(batch.v.size()));
     sum_.apply(batch.v);
-    normaliser_.apply(measured ? *measured : batch.v, batch.v, first, batch.y);
+    normaliser_.apply((measured ? *measured : batch.v).view(), batch.v.view(), first, batch.y);
   }
 
   void finish(Index row, IntervalRow& y, const Sink& sink) const {

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kassay/reference/norm/arrays.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {
@@ -17,6 +16,14 @@ const Tensor* find_output(const TensorMap& outputs, std::string_view name) {
 }
 
 bool is_normal_fp32(Interval x) { return x.lo >= kF32MinNormal && x.hi <= 1 / kF32MinNormal; }
+
+// A rounded scale can push a code past qmax, and a kernel may clamp it or not.
+Interval code(Interval z, Interval inverse_scale, double qmax) {
+  const double lo = at_most(z.lo * inverse_scale.lo, z.lo * inverse_scale.hi);
+  const double hi = at_least(z.hi * inverse_scale.lo, z.hi * inverse_scale.hi);
+  const double exact = at_most(at_least(z.exact * inverse_scale.exact, -qmax), qmax);
+  return {exact, at_most(lo, qmax), at_least(hi, -qmax)};
+}
 
 }  // namespace
 
@@ -70,13 +77,18 @@ void Quantiser::expect(IntervalRow& z, Index first_row, const Sink& sink) const 
 
 // max|z|. Its exact value is NaN if the row has a special answer.
 Interval Quantiser::largest(const IntervalRow& z, Span row) const {
-  if (const Arrays all(z, row); !std::isfinite((all.exact + all.lo + all.hi).sum())) return anything(kNaN);
-  IntervalRow y(maximum_of_y_ ? n_ : 0);
-  y.fill([&](Index i) { return z[row.begin + i] * (1 / xscale_[i]); });
-  const Arrays a = maximum_of_y_ ? Arrays(y, {0, n_}) : Arrays(z, {row.begin, row.begin + measured_columns_});
-  const double mirror = signed_maximum_ ? 0 : -1;
-  return {a.exact.max(mirror * a.exact).maxCoeff(), at_least(a.lo.max(mirror * a.hi).maxCoeff(), 0),
-          a.hi.max(mirror * a.lo).maxCoeff()};
+  const auto is_special = [v = z.view(), row](Index i) {
+    const Interval x = v[row.begin + i];
+    return !(std::fabs(x.exact + x.lo + x.hi) < kInfinity);
+  };
+  if (count_where(n_, is_special) > 0) return anything(kNaN);
+  const IntervalRow y(maximum_of_y_ ? n_ : 0, [&](Index i) { return z[row.begin + i] * (1 / xscale_[i]); });
+  const auto size_at = [v = maximum_of_y_ ? y.view() : z.view(), mirror = signed_maximum_ ? 0.0 : -1.0](Index i) {
+    const Interval x = v[i];
+    return Interval{at_least(x.exact, mirror * x.exact), at_least(x.lo, mirror * x.hi), at_least(x.hi, mirror * x.lo)};
+  };
+  const Span measured = maximum_of_y_ ? Span{0, n_} : Span{row.begin, row.begin + measured_columns_};
+  return fold(measured, size_at, [](double a, double b) { return at_least(a, b); });
 }
 
 Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) const {
@@ -104,7 +116,9 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
   const bool may_vanish = amax.lo == 0 || scale.lo < kF32MinNormal;
   const Interval applied = applied_scale(z, row, row_number, scale);
   if (is_normal_fp32(applied) && (!may_vanish || applied.lo == applied.hi)) {
-    z.fill(row, [this, &z, inverse_scale = inverse(applied)](Index i) { return code(z[i], inverse_scale); });
+    z.fill(row, [&z, inverse_scale = inverse(applied), qmax = qmax_](Index i) {
+      return code(z[i], inverse_scale, qmax);
+    });
     if (step_.relative > 0) z.fill(row, [&](Index i) { return step_.after(1, z[i]); });
   } else {
     set_codes(anything());
@@ -128,7 +142,7 @@ Interval Quantiser::applied_scale(const IntervalRow& z, Span row, Index row_numb
     const Interval inverse_scale = inverse(candidate);
     Index count = 0;
     for (Index i = 0; i < n_; ++i) {
-      const Interval legal = code(z[row.begin + i], inverse_scale);
+      const Interval legal = code(z[row.begin + i], inverse_scale, qmax_);
       count += Index{codes[i] < round_code_(legal.lo)} + Index{codes[i] > round_code_(legal.hi)};
     }
     return count;
@@ -138,14 +152,6 @@ Interval Quantiser::applied_scale(const IntervalRow& z, Span row, Index row_numb
 
 Interval Quantiser::inverse(Interval scale) const {
   return widened({1 / scale.exact, 1 / scale.hi, 1 / scale.lo}, kCodeError + step_.relative);
-}
-
-// A rounded scale can push a code past qmax, and a kernel may clamp it or not.
-Interval Quantiser::code(Interval z, Interval inverse_scale) const {
-  const double lo = at_most(z.lo * inverse_scale.lo, z.lo * inverse_scale.hi);
-  const double hi = at_least(z.hi * inverse_scale.lo, z.hi * inverse_scale.hi);
-  const double exact = at_most(at_least(z.exact * inverse_scale.exact, -qmax_), qmax_);
-  return {exact, at_most(lo, qmax_), at_least(hi, -qmax_)};
 }
 
 }  // namespace kassay::norm

@@ -45,15 +45,15 @@ class Normaliser {
   Normaliser(const Problem& problem, const Variant& variant, bool round_norm = false);
 
   // v is as the kernel holds it, and may have special answers. y has the same size, and is another object.
-  void apply(const IntervalRow& v, IntervalRow& y) const { apply(v, v, 0, y); }
+  void apply(const IntervalRow& v, IntervalRow& y) const { apply(v.view(), v.view(), 0, y); }
   // r comes from `measured`. `first` is the flat index of v[0].
-  void apply(const IntervalRow& measured, const IntervalRow& v, Index first, IntervalRow& y) const;
+  void apply(IntervalView measured, IntervalView v, Index first, IntervalRow& y) const;
 
  private:
-  [[nodiscard]] Interval sum_of_squares(const IntervalRow& v, Span run) const;
+  [[nodiscard]] Interval sum_of_squares(IntervalView v, Span run) const;
   [[nodiscard]] Interval under_the_root(Interval squares) const;
-  void weigh(const IntervalRow& v, Span run, Index column, Interval r, double largest, IntervalRow& y) const;
-  void special_run(const IntervalRow& v, Span run, Index column, IntervalRow& y) const;
+  void weigh(IntervalView v, Span run, Index column, Interval r, double largest, IntervalRow& y) const;
+  void special_run(IntervalView v, Span run, Index column, IntervalRow& y) const;
 
   Index width_;
   double divisor_, eps_inside_, eps_outside_ = 0, offset_, sum_error_, gain_error_;
@@ -84,7 +84,6 @@ class Quantiser {
   Interval quantise_row(IntervalRow& z, Span row, Index row_number) const;
   [[nodiscard]] Interval applied_scale(const IntervalRow& z, Span row, Index row_number,
                                        Interval scale) const;
-  [[nodiscard]] Interval code(Interval z, Interval inverse_scale) const;
   [[nodiscard]] Interval inverse(Interval scale) const;
 
   Index n_;

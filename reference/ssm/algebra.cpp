@@ -4,12 +4,6 @@
 
 namespace kassay::ssm {
 
-Matrix product(const Matrix& a, const Matrix& b) {
-  Matrix result(a.rows(), b.cols());
-  result.matrix().noalias() = a.matrix() * b.matrix();
-  return result;
-}
-
 Matrix read_rows(const Tensor& tensor, Span tokens, Index middle) {
   const Index width = tensor.shape()[2];
   Matrix rows(tokens.end - tokens.begin, width);

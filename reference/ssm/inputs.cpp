@@ -97,8 +97,8 @@ Generator blocks_of(Kind kind, Random random, Index count, Index width, ScaleOf 
       const Index middle = at / width % count, stop = std::min((at / width + 1) * width, end);
       const Index shift = kind == Kind::Constant ? at / (width * count) * (width * count) : 0;
       const double scale = scale_of(middle);
-      for (Index i = at; i < stop; ++i)
-        values[i - first] = scale * (mean + deviation * random.normal(i - shift));
+      fill_values(at - shift, values.subspan(at - first, stop - at),
+           [=](Index i) { return scale * (mean + deviation * random.normal(i)); });
       for (Index i = at; kind == Kind::Specials && middle == 1 && i < stop; ++i) {
         const Random draws = random.fork(0);
         if (draws.below(i, 4 * width + 64) == 0)

@@ -14,19 +14,14 @@ Readout::Readout(const Problem& problem, const Variant& variant)
 }
 
 IntervalRow Readout::gates(Index first, Index count) const {
-  IntervalRow gate(count);
-  if (z_ == nullptr) {
-    gate.fill([](Index) { return exactly(1); });
-  } else if (sigmoid_) {
+  if (z_ == nullptr) return {count, [](Index) { return exactly(1); }};
+  if (sigmoid_) {
     const std::vector<double> z = z_->values(first, count);
-    gate.fill(
-        [&](Index p) { return in_fp32(exactly(1 / (1 + std::exp(-z[p]))), exp_error(z[p]) + kMathError); });
-  } else {
-    std::vector<std::uint16_t> codes(count);
-    z_->read_bits(first, count, reinterpret_cast<std::byte*>(codes.data()));
-    gate.fill([&](Index p) { return silu_[codes[p]]; });
+    return {count, [&](Index p) { return in_fp32(exactly(1 / (1 + std::exp(-z[p]))), exp_error(z[p]) + kMathError); }};
   }
-  return gate;
+  std::vector<std::uint16_t> codes(count);
+  z_->read_bits(first, count, reinterpret_cast<std::byte*>(codes.data()));
+  return activation::look_up(silu_, codes);
 }
 
 void Readout::expect(const HeadRow& row, const Sink& sink) const {
@@ -35,32 +30,31 @@ void Readout::expect(const HeadRow& row, const Sink& sink) const {
   const IntervalRow gate = gates(first, count);
   const double early = late_skip_ ? 0 : skip_[row.head], late = skip_[row.head] - early;
 
-  IntervalRow y(count);
-  y.fill([&, early, late](Index p) {
+  IntervalRow y(count, [&, early, late](Index p) {
     const Interval x = flushed(exactly(row.x[p]));
     const Interval skipped = in_fp32(x * early, 2 * kU);  // the product, and its share of the sum
     const Interval sum = in_fp32(around(row.sum[p], row.radius[p]) + skipped);
     return in_fp32(sum * gate[p], 2 * kU) + in_fp32(x * late, 2 * kU);
   });
-  for (Index p = 0; p < count; ++p) {
+  const auto is_special = [&, early](Index p) {
     const double before_gate = std::fabs(row.sum[p]) + row.radius[p] + std::fabs(early * row.x[p]);
-    if (before_gate <= kF32Max && std::isfinite(gate[p].exact) && magnitude(y[p]) <= kF32Max) continue;
-    // A matrix product multiplies masked terms by 0, which spreads a NaN to tokens before it.
-    y.set(p, std::isnan(row.x[p]) ? kMustBeNaN : anything(y[p].exact));
-  }
+    return (Index{before_gate <= kF32Max} & Index{std::fabs(gate[p].exact) < kInfinity} & Index{magnitude(y[p]) <= kF32Max}) == 0;
+  };
+  // A matrix product multiplies masked terms by 0, which spreads a NaN to tokens before it.
+  y.patch(is_special, [&](Index p) { return std::isnan(row.x[p]) ? kMustBeNaN : anything(y[p].exact); });
 
-  Expected expected = y.as("y", first);
-  std::vector<double> sigma(row.variance.size());
-  for (Index p = 0; p < std::ssize(sigma); ++p) {
+  Scratch sigma(row.variance.size());
+  fill_values(0, sigma, [&, early](Index p) {
     const double skipped = std::fabs(early * row.x[p]);
     const double fp32_steps =
         (radius_of(gate[p]) + 4 * kU * std::fabs(gate[p].exact)) * (std::fabs(row.sum[p]) + skipped) +
         kF32MinNormal;
     const double deviation =
         std::sqrt(row.variance[p] * gate[p].exact * gate[p].exact + fp32_steps * fp32_steps);
-    sigma[p] = std::isfinite(deviation + y[p].hi) ? deviation : kInfinity;
-  }
+    return std::fabs(deviation + y[p].hi) < kInfinity ? deviation : kInfinity;
+  });
   // One dominant token puts the same relative error in every column, so a row counts as one sample.
+  Expected expected = y.as("y", first);
   expected.sigma = sigma;
   expected.sharers = row.sharers;
   sink(expected);

@@ -25,6 +25,16 @@ OperandRounding operand_rounding(const Problem& problem, const Variant& variant)
   return {u, 0.18 * u * u, at_least(steps * t.min_subnormal() / 2, kF32MinNormal), t.max};
 }
 
+// Sign and exponent are left out: they do not change a relative rounding error.
+std::uint64_t hash_of(std::span<const double> row) {
+  return vector_loop([row] {
+    std::uint64_t hash = 0;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      hash += Random(0).bits(static_cast<Index>(std::bit_cast<std::uint64_t>(row[i]) << 12 >> 12 ^ i << 52));
+    return hash;
+  });
+}
+
 // Tells whether rows of B or C repeat or are constant. Their rounding errors would then line up.
 class Repeats {
  public:
@@ -32,10 +42,7 @@ class Repeats {
     constexpr std::size_t kRemembered = 1 << 14;
     if (seen_.size() > kRemembered) seen_.clear();
     for (Index t = 0; t < rows.rows(); ++t) {
-      std::uint64_t hash = 0;
-      // Sign and exponent are left out: they do not change a relative rounding error.
-      for (const double value : row_of(rows, t))
-        hash = Random(hash).bits(std::bit_cast<Index>(std::bit_cast<std::uint64_t>(value) << 12));
+      const std::uint64_t hash = hash_of(row_of(rows, t));
       const bool constant = rows.cols() > 1 && (rows.row(t) == rows(t, 0)).all();
       repeats_ += Index{!seen_.insert(hash).second || constant};
     }

@@ -32,7 +32,8 @@ class Carry {
     const double error = factor > kF32Max             ? kInfinity
                          : factor < 2 * kF32MinNormal ? factor
                                                       : factor * (exp_error(decay) + 2 * kU);
-    double *value = value_.data(), *size = size_.data(), *radius = radius_.data();
+    vector_loop([=, added = added.data(), value = value_.data(), size = size_.data(), radius = radius_.data()] {
+    KASSAY_INDEPENDENT_ITERATIONS
     for (Index i = part.begin; i < part.end; ++i) {
       // Errors scale with the sum of magnitudes, so that they hold for any order of combining the chunks.
       const double carried = factor * size[i], total = carried + std::fabs(added[i]);
@@ -43,6 +44,7 @@ class Carry {
       value[i] = factor * value[i] + added[i];
       size[i] = total;
     }
+    });
   }
 
   void round(const Rounder& rounder) {
@@ -55,11 +57,8 @@ class Carry {
 
   void expect(std::string_view output, Index first, IntervalRow& row, const Sink& sink) const {
     row.fill([this](Index i) { return around(value_[i], radius_[i]); });
-    Index ordinary = 0;
-    for (Index i = 0; i < row.size(); ++i) ordinary += Index{size_[i] + radius_[i] <= kF32Max};
-    for (Index i = 0; ordinary < row.size() && i < row.size(); ++i) {
-      if (!(size_[i] + radius_[i] <= kF32Max)) row.set(i, within_range(anything(value_[i])));
-    }
+    row.patch([this](Index i) { return !(size_[i] + radius_[i] <= kF32Max); },
+              [this](Index i) { return within_range(anything(value_[i])); });
     sink(row.as(output, first));
   }
 
