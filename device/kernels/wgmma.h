@@ -5,7 +5,36 @@
 
 #ifdef KASSAY_TARGET_CUDA
 
+#if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define KASSAY_HAS_WGMMA 1
+#endif
+
 namespace kassay::kernels::wgmma {
+
+// For __launch_bounds__. Other targets get an empty kernel with a smaller bound, which is how the host tells.
+constexpr int block_bound([[maybe_unused]] int threads) {
+#ifdef KASSAY_HAS_WGMMA
+  return threads;
+#else
+  return kWaveSize;
+#endif
+}
+
+template <class Kernel>
+bool is_built(Kernel* kernel) {
+  cudaFuncAttributes built{};
+  return cudaFuncGetAttributes(&built, kernel) == cudaSuccess && built.maxThreadsPerBlock > kWaveSize;
+}
+
+// Dynamic shared memory for a struct that starts with panels.
+template <class Tiles>
+constexpr std::size_t shared_bytes_for() {
+  return sizeof(Tiles) + 1024;
+}
+template <class Tiles>
+__device__ __forceinline__ Tiles& aligned_shared() {
+  return *reinterpret_cast<Tiles*>(dynamic_shared() + -__cvta_generic_to_shared(dynamic_shared()) % 1024);
+}
 
 inline constexpr int kGroupThreads = 128;
 inline constexpr int kSide = 64;  // of a panel and of an accumulator
@@ -16,6 +45,30 @@ struct Panel {
 
   __device__ void* at(int row, int pack) { return &packs[row][pack ^ (row % 8)]; }
 
+  // Sixteen columns of this wave's 16 rows, as eight consecutive values in the layout of Sums.
+  __device__ __forceinline__ uint4 load(int step) {
+    uint4 r;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(line(wave(), step, false))
+                 : "memory");
+    return r;
+  }
+  // The same of the panel's transpose.
+  __device__ __forceinline__ uint4 load_transposed(int step) {
+    uint4 r;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
+                 : "r"(line(step, wave(), true))
+                 : "memory");
+    return r;
+  }
+  __device__ __forceinline__ void store(int step, uint4 r) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(r.x), "r"(r.y), "r"(r.z),
+                 "r"(r.w), "r"(line(wave(), step, false))
+                 : "memory");
+  }
+
   // A step of the product is 16 columns of an operand, or 16 rows of a transposed one.
   __device__ std::uint64_t columns(int step) const { return descriptor() + step * (32 >> 4); }
   __device__ std::uint64_t rows(int step) const { return descriptor() + step * (2048 >> 4); }
@@ -25,6 +78,17 @@ struct Panel {
   __device__ std::uint64_t descriptor() const {
     const auto address = static_cast<std::uint32_t>(__cvta_generic_to_shared(this));
     return (address >> 4 & 0x3FFF) | 1ULL << 16 | (1024ULL >> 4) << 32 | 1ULL << 62;
+  }
+
+ private:
+  __device__ static int wave() { return int(threadIdx.x) % kGroupThreads / 32; }
+
+  // Each eight lanes point at the rows of one quarter of a 16 × 16 tile.
+  __device__ __forceinline__ std::uint32_t line(int tile_row, int tile_column, bool across_first) {
+    const int first = lane_id() / 8 % 2, second = lane_id() / 16;
+    const int row = 16 * tile_row + 8 * (across_first ? second : first) + lane_id() % 8;
+    return static_cast<std::uint32_t>(
+        __cvta_generic_to_shared(at(row, 2 * tile_column + (across_first ? first : second))));
   }
 };
 
@@ -51,8 +115,11 @@ __device__ __forceinline__ void publish_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 __device__ __forceinline__ void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 __device__ __forceinline__ void finish() {
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+  commit();
+  wait();
 }
 
 #define KASSAY_EIGHT(i)                                                                                   \

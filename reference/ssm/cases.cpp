@@ -154,6 +154,11 @@ void list_standard(Lister& list) {
     list.add_both(Suite::Standard, "edge",
                   "len=900+301,batch=9,heads=8,groups=2,n=128,p=64,packed=1,with=initial_state", pattern);
   }
+  // Wide states, for which kernels have paths of their own: ragged tiles, empty sequences, gaps and NaN.
+  const std::string wide = "len=131+0+1+64,batch=4,heads=4,groups=2,chunk=64,packed=1,";
+  list.add_both(Suite::Standard, "edge", wide + fmt::format("n=72,p=88,pad=8,{}", kStates));
+  list.add_one(Suite::Standard, "edge", wide + "n=128,p=64,without=z+D+dt_bias,dtype.dt=f32,calls=2,graph=1");
+  list.add_one(Suite::Standard, "edge", "len=140,batch=6,heads=4,groups=4,n=128,p=64,chunk=64", "specials");
   list.add_one(Suite::Standard, "edge",
                "len=3x40+1x40+0x3+17,batch=124,idle=9,heads=4,n=32,p=16,chunk=64,packed=1,with=slot_mapping");
   list.add_one(Suite::Standard, "edge",

@@ -25,24 +25,19 @@ __global__ void __launch_bounds__(Block::kThreads) attend(Attention<T> a) {
 }
 
 #ifdef KASSAY_TARGET_CUDA
-// Other targets get an empty kernel with a smaller bound on its block, which is how the host tells.
 template <class T>
-#if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
-__global__ void __launch_bounds__(HopperBlock<T>::kThreads, 1) attend_on_hopper(Attention<T> a) {
+__global__ void __launch_bounds__(wgmma::block_bound(HopperBlock<T>::kThreads), 1)
+    attend_on_hopper([[maybe_unused]] Attention<T> a) {
+#ifdef KASSAY_HAS_WGMMA
   const Work work(a, HopperBlock<T>::kRows);
   if (work.rows > 0) HopperBlock<T>(a, work).run();
-}
-#else
-__global__ void __launch_bounds__(kWaveSize) attend_on_hopper(Attention<T>) {
-}
 #endif
+}
 
 template <class T>
 bool suits_hopper(const Attention<T>& a) {
-  cudaFuncAttributes kernel{};
   return is_aligned(a.q.data, 16) && a.q.stride[0] % 8 == 0 && a.q.stride[1] % 8 == 0 &&
-         cudaFuncGetAttributes(&kernel, attend_on_hopper<T>) == cudaSuccess &&
-         kernel.maxThreadsPerBlock > kWaveSize;
+         wgmma::is_built(attend_on_hopper<T>);
 }
 #endif
 

@@ -30,14 +30,13 @@ class HopperBlock {
  public:
   static constexpr int kThreads = 2 * kGroup, kRows = kSide;
   struct Shared {
-    std::byte unaligned[sizeof(Tiles) + 1024];
+    std::byte unaligned[wgmma::shared_bytes_for<Tiles>()];
   };
 
   __device__ __forceinline__ HopperBlock(const Attention<T>& a, const Work& work)
       : a_(a),
         work_(work),
-        shared_(
-            *reinterpret_cast<Tiles*>(dynamic_shared() + -__cvta_generic_to_shared(dynamic_shared()) % 1024)),
+        shared_(wgmma::aligned_shared<Tiles>()),
         // Through a shuffle, so that the compiler knows that a wave branches as one.
         group_(shuffle(int(threadIdx.x) / kGroup, 0)) {}
 

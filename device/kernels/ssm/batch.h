@@ -119,8 +119,8 @@ struct StepSizes {
   bool softplus;
   float min, max;
 
-  [[nodiscard]] __device__ float of(float raw, Index head) const {
-    float d = raw + bias.load(0, head);
+  [[nodiscard]] __device__ float of(float raw, Index head) const { return of_biased(raw + bias.load(0, head)); }
+  [[nodiscard]] __device__ float of_biased(float d) const {
     if (softplus && d < 20) d = log1pf(expf(d));
     return fminf(fmaxf(d, min), max);
   }

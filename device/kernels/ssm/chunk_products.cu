@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
     fetch<kRows>(tiles.b, b.at(run.first_token + t, group) + n, b.stride[0], fill.tokens, fill.rows);
     fetch<kColumns>(tiles.x, x.at(run.first_token + t, head) + p, x.stride[0], fill.tokens, fill.columns);
     if (const int j = static_cast<int>(threadIdx.x); j < kTokens) {
-      tiles.weight[j] = j < fill.tokens ? fast_exp(a[batch.chunk - 1] - a[t + j]) * d[t + j] : 0;
+      tiles.decays.weight[j] = j < fill.tokens ? fast_exp(a[batch.chunk - 1] - a[t + j]) * d[t + j] : 0;
     }
     finish_fetches();
     if (fill.has_wave()) with_fill(fill, [&](Fill known) { add_to_state(state, tiles, known); });
@@ -124,10 +124,10 @@ __global__ void __launch_bounds__(kThreads) chunk_scan(ChunkScan<T> in) {
 
   const float *a = in.decay.at(chunk, head), *d = in.delta.at(chunk, head);
   if (const int t = static_cast<int>(threadIdx.x); t < kTokens)
-    tiles.decay[t] = t < fill.tokens ? a[i + t] : 0;
+    tiles.decays.decay[t] = t < fill.tokens ? a[i + t] : 0;
   Sums y[kTokenTiles]{};
   read_entry_state(y, in, tiles, in.c.at(run.first_token + i, group), in.entry.at(chunk, head), p, fill);
-  if (fill.has_wave()) decay_carried(y, tiles.decay);
+  if (fill.has_wave()) decay_carried(y, tiles.decays.decay);
 
   for (int j = 0; j <= i; j += kTokens) {
     const int width = part(run.length, j, kTokens);
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(kThreads) chunk_scan(ChunkScan<T> in) {
                                                     visible > 0 ? width - column : 0);
 #pragma unroll
           for (int e = 0; e < kPack; ++e)
-            m.x[e] = e < visible ? m.x[e] * (fast_exp(tiles.decay[row] - a_j.x[e]) * d_j.x[e]) : 0;
+            m.x[e] = e < visible ? m.x[e] * (fast_exp(tiles.decays.decay[row] - a_j.x[e]) * d_j.x[e]) : 0;
           store_pack(tiles.mixing + row * kNarrow + column, from_float<T>(m));
         });
     finish_fetches();

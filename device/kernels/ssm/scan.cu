@@ -3,52 +3,12 @@
 //
 // y is a sum over the rows of the state. Past 128 of them there is one launch for each 128, and the partial
 // sums wait in the workspace.
-#include "kassay/device/kernels/ssm/tiles.h"
+#include "kassay/device/kernels/ssm/scan.h"
+
+#include "kassay/device/kernels/ssm/scan_hopper.h"
 
 namespace kassay::kernels::ssm {
 namespace {
-
-template <class T>
-struct Scan {
-  View<const T, 3> x, b, c;
-  View<const std::int32_t, 1> cu_seqlens;
-  StepSizes steps;
-  Floats<4> initial, final;
-  Readout<T> readout;
-  float* partial;
-  int first_row;
-};
-
-constexpr int kEach = kTokens / kWaveSize;
-
-// The first wave's share of dt, for up to 64 tokens before `end`.
-__device__ __forceinline__ Pack<float, kEach> load_dt(const StepSizes& steps, Index token, Index end,
-                                                      int head) {
-  Pack<float, kEach> dt;
-  token += lane_id() * kEach;
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) dt.x[i] = token + i < end ? steps.dt.load(0, token + i, head) : 0;
-  return dt;
-}
-
-// By the first wave.
-template <class T>
-__device__ __forceinline__ void prepare_decays(Tiles<T>& tiles, const StepSizes& steps, Pack<float, kEach> d,
-                                               int tokens, int head) {
-  const int first = lane_id() * kEach;
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) d.x[i] = first + i < tokens ? steps.of(d.x[i], head) : 0;
-  const Pack<float, kEach> sum = running_sum(d);
-  const float a = steps.a.load(0, head);
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) tiles.decay[first + i] = a * sum.x[i];
-  sync_wave();
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    tiles.step[first + i] = d.x[i];
-    tiles.weight[first + i] = fast_exp(fminf(tiles.decay[tokens - 1] - tiles.decay[first + i], 0)) * d.x[i];
-  }
-}
 
 // Each wave makes 16 rows of the mixing matrix, up to the diagonal.
 template <class T>
@@ -62,14 +22,11 @@ __device__ __forceinline__ void prepare_mixing(Tiles<T>& tiles, Fill fill) {
 #pragma unroll
     for (int e = 0; e < kFragmentSize; e += 2) {
       const int i = wave_id() * kTile + Sums::row(e), j = k * kTile + Sums::column(e);
-      const Pack<float, 2> decay = load_pack<2>(tiles.decay + j), step = load_pack<2>(tiles.step + j);
+      const Pack<float, 2> decay = load_pack<2>(tiles.decays.decay + j), step = load_pack<2>(tiles.decays.step + j);
       Pack<float, 2> pair;
 #pragma unroll
-      for (int s = 0; s < 2; ++s) {
-        // A parallel running sum can rise by a rounding.
-        const float weight = fast_exp(fminf(tiles.decay[i] - decay.x[s], 0)) * step.x[s];
-        pair.x[s] = j + s <= i ? scores[k].x[e + s] * weight : 0;
-      }
+      for (int s = 0; s < 2; ++s)
+        pair.x[s] = mixed(scores[k].x[e + s], i, j + s, tiles.decays.decay[i], decay.x[s], step.x[s]);
       store_pack(tiles.mixing + i * kNarrow + j, from_float<T>(pair));
     }
   }
@@ -82,7 +39,7 @@ __device__ __forceinline__ void advance(Tiles<T>& tiles, Sums (&state)[kRowTiles
 
   Sums y[kTokenTiles]{};
   if (fill.has_wave()) {
-    const float factor = fast_exp(tiles.decay[fill.tokens - 1]);
+    const float factor = fast_exp(tiles.decays.decay[fill.tokens - 1]);
 #pragma unroll
     for (int k = 0; k < kRowTiles; ++k) {
       if (k * kTile >= fill.rows) continue;
@@ -90,7 +47,7 @@ __device__ __forceinline__ void advance(Tiles<T>& tiles, Sums (&state)[kRowTiles
 #pragma unroll
       for (float& value : state[k].x) value *= factor;
     }
-    decay_carried(y, tiles.decay);
+    decay_carried(y, tiles.decays.decay);
     add_to_state(state, tiles, fill);
   }
   __syncthreads();
@@ -124,11 +81,9 @@ __device__ __forceinline__ void store_y(const Scan<T>& in, const Tiles<T>& tiles
 template <class T>
 __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
   Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
-  BlockDigits digits;
-  const int p = digits.next(ceil_div(in.x.shape[2], kColumns)) * kColumns, n = in.first_row;
-  const int head = digits.next(in.x.shape[1]), group = head / static_cast<int>(in.x.shape[1] / in.b.shape[1]);
-  const Index sequence = digits.last(), begin = *in.cu_seqlens.at(sequence),
-              end = *in.cu_seqlens.at(sequence + 1);
+  const ScanPlace place(in);
+  const int p = place.p, head = place.head, group = place.group, n = in.first_row;
+  const Index sequence = place.sequence, begin = place.begin, end = place.end;
   Fill fill{0, part(in.b.shape[2], n, kRows), part(in.x.shape[2], p, kColumns)};
 
   Sums state[kRowTiles]{};
@@ -136,18 +91,18 @@ __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
     visit_state(state, in.initial, in.initial.offset(sequence, head, n, p), fill,
                 [&](float& value, Index at) { value = load_float(in.initial.dtype, in.initial.data, at); });
   }
-  Pack<float, kEach> dt{};
-  if (wave_id() == 0) dt = load_dt(in.steps, begin, end, head);
+  HeadSteps steps(in.steps, place);
+  if (wave_id() == 0) steps.fetch(begin);
 
   for (Index token = begin; token < end; token += kTokens) {
     fill.tokens = part(end, token, kTokens);
     fetch<kRows>(tiles.b, in.b.at(token, group) + n, in.b.stride[0], fill.tokens, fill.rows);
     fetch<kRows>(tiles.c, in.c.at(token, group) + n, in.c.stride[0], fill.tokens, fill.rows);
     fetch<kColumns>(tiles.x, in.x.at(token, head) + p, in.x.stride[0], fill.tokens, fill.columns);
-    if (wave_id() == 0) prepare_decays(tiles, in.steps, dt, fill.tokens, head);
+    if (wave_id() == 0) steps.prepare(tiles.decays, fill.tokens);
     finish_fetches();
     // The first wave has the least of the mixing matrix to do.
-    if (wave_id() == 0) dt = load_dt(in.steps, token + kTokens, end, head);
+    if (wave_id() == 0) steps.fetch(token + kTokens);
     if (const Index ahead = token + kTokens + threadIdx.x; threadIdx.x < kTokens && ahead < end)
       prefetch(in.x.at(ahead, head) + p);
     with_fill(fill, [&](Fill known) { advance(tiles, state, known); });
@@ -179,6 +134,10 @@ kassay_status run(const kassay_call* call) {
                static_cast<float*>(call->workspace),
                0};
     const Index blocks = in.final.shape[0] * in.x.shape[1] * ceil_div(in.x.shape[2], kColumns);
+#ifdef KASSAY_TARGET_CUDA
+    if (blocks > 0 && suits_hopper(in))
+      return launch(call, scan_on_hopper<T>, blocks, kThreads, HopperScan<T>::kSharedBytes, in);
+#endif
     kassay_status status = KASSAY_OK;
     for (; blocks > 0 && status == KASSAY_OK && in.first_row < in.b.shape[2]; in.first_row += kRows) {
       status = launch(call, scan<T>, blocks, kThreads, sizeof(Tiles<T>), in);

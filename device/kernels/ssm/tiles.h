@@ -13,6 +13,11 @@ inline constexpr int kTokenTiles = kTokens / kTile, kRowTiles = kRows / kTile;
 inline constexpr int kWide = kRows + 8, kNarrow = kColumns + 8, kSumsPitch = kColumns + 4;
 inline constexpr int kPack = 8;
 
+// For each token of a tile: the cumulative decay a, the step d, and exp(a_last - a)·d.
+struct alignas(16) Decays {
+  float decay[kTokens], step[kTokens], weight[kTokens];
+};
+
 template <class T>
 struct Tiles {
   union {
@@ -22,7 +27,7 @@ struct Tiles {
   T b[kRows * kNarrow];  // B, or a state either way round
   T x[kTokens * kNarrow];
   T mixing[kTokens * kNarrow];  // CB_ij·exp(a_i - a_j)·d_j
-  float decay[kTokens], step[kTokens], weight[kTokens];
+  Decays decays;
 };
 
 // An fp32 tile in the layout of an A operand, so that one product can feed the next without leaving
@@ -171,7 +176,7 @@ __device__ __forceinline__ void add_to_state(Sums (&state)[kRowTiles], const Til
     Sums scaled;
 #pragma unroll
     for (int e = 0; e < kFragmentSize; ++e)
-      scaled.x[e] = to_float(x.x[e]) * tiles.weight[j * kTile + Sums::column(e)];
+      scaled.x[e] = to_float(x.x[e]) * tiles.decays.weight[j * kTile + Sums::column(e)];
     const FragmentA<T> weighted = rounded<T>(scaled);
 #pragma unroll
     for (int k = 0; k < kRowTiles; ++k) {
