@@ -58,7 +58,7 @@ class ActivationOracle {
     if (gated_) {
       Scratch up(count);
       decode(x_.dtype(), read_half(first, count, swapped_ ? 0 : 1).data(), up);
-      y = gate(y, up);
+      gate(y, up);
     }
     if (scaled_) y = scale(y);
     sink(y.as("y", first));
@@ -78,21 +78,36 @@ class ActivationOracle {
   }
 
   [[nodiscard]] IntervalRow activate(const std::vector<std::byte>& bits, Index count) const {
-    if (table_ != nullptr) return look_up(table_, {reinterpret_cast<const std::uint16_t*>(bits.data()), bits.size() / 2});
+    if (table_ != nullptr)
+      return look_up(table_, {reinterpret_cast<const std::uint16_t*>(bits.data()), bits.size() / 2});
     Scratch x(count);
     decode(x_.dtype(), bits.data(), x);
     return {count, [&](Index i) { return evaluate(arithmetic_, x[i]); }};
   }
 
-  [[nodiscard]] IntervalRow gate(IntervalRow& f, const Scratch& up) const {
+  // Turns f into f·up.
+  void gate(IntervalRow& f, const Scratch& up) const {
     if (round_gate_) f.fill([&f, round = round_](Index i) { return rounded(f[i], round); });
-    const auto product = [&](Index i) { return f[i] * flushed(exactly(up[i])); };
     // Two 16-bit values multiply exactly unless the product underflows, so there ties are real.
-    IntervalRow y = round_gate_ ? IntervalRow(f.size(), [=](Index i) { return flushed(rounded(product(i), Rounder(DType::F32))); })
-                                : IntervalRow(f.size(), [=](Index i) { return in_fp32(product(i)); });
-    y.patch([&](Index i) { return !(std::fabs(f[i].exact + f[i].lo + f[i].hi + up[i]) < kInfinity); },
-            [&](Index i) { return special_product(f[i], flushed(exactly(up[i]))); });
-    return y;
+    const auto held_exactly = [](Interval product) { return flushed(rounded(product, Rounder(DType::F32))); };
+    const auto is_special = [&](Index i) {
+      return !(std::fabs(f[i].exact + f[i].lo + f[i].hi + up[i]) < kInfinity);
+    };
+    const auto is_unusual = [&, is_special](Index i) {
+      return (Index{is_special(i)} | (Index{std::fabs(up[i]) < kF32MinNormal} & Index{up[i] != 0})) != 0;
+    };
+    if (count_where(f.size(), is_unusual) > 0) {
+      for (Index i = 0; i < f.size(); ++i) {
+        const Interval factor = flushed(exactly(up[i])), product = f[i] * factor;
+        f.set(i, is_special(i) ? special_product(f[i], factor)
+                 : round_gate_ ? held_exactly(product)
+                               : in_fp32(product));
+      }
+    } else if (round_gate_) {
+      f.fill([&](Index i) { return held_exactly(f[i] * up[i]); });
+    } else {
+      f.fill([&](Index i) { return in_fp32(f[i] * up[i]); });
+    }
   }
 
   [[nodiscard]] IntervalRow scale(IntervalRow& product) const {

@@ -3,6 +3,8 @@
 #include <Eigen/Core>
 #include <algorithm>
 
+#include "kassay/reference/core/product.h"
+
 namespace kassay::mla {
 namespace {
 
@@ -18,12 +20,17 @@ using ConstPart = Eigen::Ref<const Matrix<Scalar>>;
 constexpr Index kKeyTile = 128;
 constexpr Index kSegments = 8;
 
-// Every product goes through these two, so that Eigen's kernels are compiled once.
 template <class Scalar>
-void add_product(Part<Scalar> sum, const ConstPart<Scalar>& a, const ConstPart<Scalar>& b) {
-  sum.noalias() += a * b;
+void multiply(const ConstPart<Scalar>& a, const ConstPart<Scalar>& b, Product mode, Part<Scalar> result) {
+  kassay::multiply(view_of(a), view_of(b), mode, view_of(result));
 }
-Doubles dot_products(const ConstPart<double>& a, const ConstPart<double>& b) { return a * b.transpose(); }
+
+// Of each row of `a` with each column of `columns`, as [columns, rows]. The result lies in `scratch`.
+auto dot_products(const Doubles& columns, const ConstPart<double>& a, Doubles& scratch) {
+  scratch.resize(a.rows(), columns.cols());
+  multiply<double>(a, columns, Product::Assign, scratch);
+  return scratch.transpose();
+}
 
 // Σ|q·k| is at most the dot product of these, by Cauchy-Schwarz on each group, for an eighth of the work.
 // A matrix unit aligns a product as if a subnormal factor were the smallest normal, or reads it as zero.
@@ -54,10 +61,12 @@ struct NonFinite {
   }
 };
 
-// [rows, keys]. Each thread keeps its own: faulting in fresh pages for every block would hold the others up.
+// Each thread keeps its own: faulting in fresh pages for every block would hold the others up.
 struct KeyTables {
-  Doubles weights;
+  Doubles weights;  // [rows, keys], as are the next two
   Floats bounds, variances;
+  Doubles products;  // for one tile of keys, as are the next two
+  Floats scaled, sums;
 };
 
 class Block {
@@ -71,7 +80,8 @@ class Block {
         bad_queries_(rows_),
         weights_(tables.weights),
         bounds_(tables.bounds),
-        variances_(tables.variances) {}
+        variances_(tables.variances),
+        tables_(tables) {}
 
   std::vector<AttendedRow> attend() {
     score();
@@ -104,8 +114,9 @@ class Block {
   void score() {
     for (Index i = 0; i < rows_; ++i)
       bad_queries_[i].remove({&queries_.q[i * a_.width], std::size_t(a_.width)}, 0);
-    const Doubles q = Eigen::Map<Doubles>(queries_.q.data(), rows_, a_.width);
-    const Doubles q_norms = group_norms(q, a_.arithmetic.min_normal);
+    const Eigen::Map<Doubles> by_row(queries_.q.data(), rows_, a_.width);
+    const Doubles q = by_row.transpose(), q_norms = group_norms(by_row, a_.arithmetic.min_normal).transpose();
+    Doubles& scratch = tables_.products;
     weights_.resize(rows_, keys_);
     bounds_.resize(rows_, keys_);
     variances_.setZero(rows_, keys_);
@@ -113,14 +124,14 @@ class Block {
     for (Index first = 0; first < keys_; first += kKeyTile) {
       const Index count = std::min(kKeyTile, keys_ - first);
       const ConstPart<double> k = read_keys(first, count);
-      weights_.middleCols(first, count) = a_.scale * dot_products(q, k);
+      weights_.middleCols(first, count) = a_.scale * dot_products(q, k, scratch);
       // Through f32 and back, so that a product past its range gives an infinite bound.
       bounds_.middleCols(first, count) =
-          dot_products(q_norms, group_norms(k, a_.arithmetic.min_normal)).cast<float>() *
+          dot_products(q_norms, group_norms(k, a_.arithmetic.min_normal), scratch).cast<float>() *
           static_cast<float>(a_.scale);
       if (a_.arithmetic.stepwise) {
         variances_.middleCols(first, count) =
-            (a_.scale * a_.scale * dot_products(q.cwiseAbs2(), k.cwiseAbs2())).cast<float>();
+            (a_.scale * a_.scale * dot_products(q.cwiseAbs2(), k.cwiseAbs2(), scratch)).cast<float>();
       }
       for (Index j = 0; j < count; ++j) v_norms_[first + j] = values_of(k).row(j).squaredNorm();
     }
@@ -169,20 +180,20 @@ class Block {
 
   void add_tile(Index first, Index count) {
     const ConstPart<double> v = values_of(read_keys(first, count));
-    add_product<double>(y_, weights_.middleCols(first, count), v);
+    multiply<double>(weights_.middleCols(first, count), v, Product::Add, y_);
     peak_ = peak_.cwiseMax(y_.cwiseAbs());
 
     // Errors are summed in f32, on values scaled into its range and raised clear of its subnormals.
     const double unit = std::sqrt(*std::max_element(&v_norms_[first], &v_norms_[first] + count));
     if (unit == 0) return;
     largest_value_ = std::max(largest_value_, unit);
-    Floats scaled = (v.array().abs() * (1 / unit)).max(0x1p-32).cast<float>();
-    Floats sum = Floats::Zero(rows_, a_.values);
-    add_product<float>(sum, bounds_.middleCols(first, count), scaled);
+    Floats &scaled = tables_.scaled, &sum = tables_.sums;
+    scaled = (v.array().abs() * (1 / unit)).max(0x1p-32).cast<float>();
+    sum.resize(rows_, a_.values);
+    multiply<float>(bounds_.middleCols(first, count), scaled, Product::Assign, sum);
     radius_ += sum.cast<double>() * (unit * (1 + roundings(2 * kKeyTile)));
     scaled = scaled.cwiseAbs2();
-    sum.setZero();
-    add_product<float>(sum, variances_.middleCols(first, count), scaled);
+    multiply<float>(variances_.middleCols(first, count), scaled, Product::Assign, sum);
     variance_ += sum.cast<double>() * (unit * unit);
   }
 
@@ -195,7 +206,7 @@ class Block {
     Doubles v = values_of(tile_.topRows(count));
     for (Index c = 0; c < v.cols(); ++c) v.col(c).normalize();
     for (Index j = 0; j < count; ++j) v.row(j).normalize();
-    const Doubles cosines = dot_products(v, v);
+    const Doubles cosines = dot_products(v.transpose(), v, tables_.products);
     return (cosines.squaredNorm() - cosines.trace()) / static_cast<double>(count * (count - 1));
   }
 
@@ -269,6 +280,7 @@ class Block {
 
   Doubles& weights_;
   Floats &bounds_, &variances_;
+  KeyTables& tables_;
   std::vector<double> v_norms_;
   std::vector<Softmax> softmax_;
 

@@ -1,8 +1,15 @@
 #include "kassay/reference/ssm/algebra.h"
 
+#include "kassay/reference/core/product.h"
 #include "kassay/reference/ssm/errors.h"
 
 namespace kassay::ssm {
+
+Matrix product(const Matrix& a, const Matrix& b) {
+  Matrix result(a.rows(), b.cols());
+  multiply(view_of(a), view_of(b), Product::Assign, view_of(result));
+  return result;
+}
 
 Matrix read_rows(const Tensor& tensor, Span tokens, Index middle) {
   const Index width = tensor.shape()[2];

@@ -1,12 +1,19 @@
-// Matrices with error bounds, and their way from and to tensors.
+// The f64 matrices of the oracles, and their way from and to tensors.
 #pragma once
 
+#include <Eigen/Core>
 #include <span>
 
 #include "kassay/reference/core/problem.h"
-#include "kassay/reference/ssm/product.h"
 
 namespace kassay::ssm {
+
+// Their operators work element by element.
+using Matrix = Eigen::Array<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Column = Eigen::Array<double, Eigen::Dynamic, 1>;
+using Row = Eigen::Array<double, 1, Eigen::Dynamic>;
+
+Matrix product(const Matrix& a, const Matrix& b);
 
 inline std::span<const double> row_of(const Matrix& matrix, Index i) {
   return {&matrix(i, 0), static_cast<std::size_t>(matrix.cols())};

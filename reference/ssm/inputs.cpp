@@ -98,7 +98,7 @@ Generator blocks_of(Kind kind, Random random, Index count, Index width, ScaleOf 
       const Index shift = kind == Kind::Constant ? at / (width * count) * (width * count) : 0;
       const double scale = scale_of(middle);
       fill_values(at - shift, values.subspan(at - first, stop - at),
-           [=](Index i) { return scale * (mean + deviation * random.normal(i)); });
+                  [=](Index i) { return scale * (mean + deviation * random.normal(i)); });
       for (Index i = at; kind == Kind::Specials && middle == 1 && i < stop; ++i) {
         const Random draws = random.fork(0);
         if (draws.below(i, 4 * width + 64) == 0)

@@ -17,7 +17,9 @@ IntervalRow Readout::gates(Index first, Index count) const {
   if (z_ == nullptr) return {count, [](Index) { return exactly(1); }};
   if (sigmoid_) {
     const std::vector<double> z = z_->values(first, count);
-    return {count, [&](Index p) { return in_fp32(exactly(1 / (1 + std::exp(-z[p]))), exp_error(z[p]) + kMathError); }};
+    return {count, [&](Index p) {
+              return in_fp32(exactly(1 / (1 + std::exp(-z[p]))), exp_error(z[p]) + kMathError);
+            }};
   }
   std::vector<std::uint16_t> codes(count);
   z_->read_bits(first, count, reinterpret_cast<std::byte*>(codes.data()));
@@ -38,7 +40,8 @@ void Readout::expect(const HeadRow& row, const Sink& sink) const {
   });
   const auto is_special = [&, early](Index p) {
     const double before_gate = std::fabs(row.sum[p]) + row.radius[p] + std::fabs(early * row.x[p]);
-    return (Index{before_gate <= kF32Max} & Index{std::fabs(gate[p].exact) < kInfinity} & Index{magnitude(y[p]) <= kF32Max}) == 0;
+    return (Index{before_gate <= kF32Max} & Index{std::fabs(gate[p].exact) < kInfinity} &
+            Index{magnitude(y[p]) <= kF32Max}) == 0;
   };
   // A matrix product multiplies masked terms by 0, which spreads a NaN to tokens before it.
   y.patch(is_special, [&](Index p) { return std::isnan(row.x[p]) ? kMustBeNaN : anything(y[p].exact); });

@@ -32,19 +32,21 @@ class Carry {
     const double error = factor > kF32Max             ? kInfinity
                          : factor < 2 * kF32MinNormal ? factor
                                                       : factor * (exp_error(decay) + 2 * kU);
-    vector_loop([=, added = added.data(), value = value_.data(), size = size_.data(), radius = radius_.data()] {
-    KASSAY_INDEPENDENT_ITERATIONS
-    for (Index i = part.begin; i < part.end; ++i) {
-      // Errors scale with the sum of magnitudes, so that they hold for any order of combining the chunks.
-      const double carried = factor * size[i], total = carried + std::fabs(added[i]);
-      // Added to zero, a normal number stays as it is, and its ties are real.
-      const bool is_exact = carried == 0 && total >= kF32MinNormal;
-      const double sum = kU * total + at_most(total, 3 * kF32MinNormal);
-      radius[i] = (factor + error) * radius[i] + error * size[i] + (is_exact ? 0 : sum);
-      value[i] = factor * value[i] + added[i];
-      size[i] = total;
-    }
-    });
+    vector_loop(
+        [=, added = added.data(), value = value_.data(), size = size_.data(), radius = radius_.data()] {
+          KASSAY_INDEPENDENT_ITERATIONS
+          for (Index i = part.begin; i < part.end; ++i) {
+            // Errors scale with the sum of magnitudes, so that they hold for any order of combining the
+            // chunks.
+            const double carried = factor * size[i], total = carried + std::fabs(added[i]);
+            // Added to zero, a normal number stays as it is, and its ties are real.
+            const bool is_exact = carried == 0 && total >= kF32MinNormal;
+            const double sum = kU * total + at_most(total, 3 * kF32MinNormal);
+            radius[i] = (factor + error) * radius[i] + error * size[i] + (is_exact ? 0 : sum);
+            value[i] = factor * value[i] + added[i];
+            size[i] = total;
+          }
+        });
   }
 
   void round(const Rounder& rounder) {
