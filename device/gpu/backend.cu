@@ -3,7 +3,7 @@
 #include <mutex>
 #include <string>
 
-#include "kassay/device/gpu/runtime.h"
+#include "kassay/device/gpu/transfers.h"
 #include "kassay/device/module.h"
 #include "kassay/device/portable/memory.h"
 
@@ -11,35 +11,6 @@ namespace kassay::gpu {
 namespace {
 
 using device::DeviceInfo;
-
-void check(runtime::Error error, const char* doing) {
-  if (error == KASSAY_GPU(Success)) return;
-  (void)KASSAY_GPU(GetLastError)();  // Or the next launch would report it again.
-  throw device::DeviceError(std::string(doing) + ": " + KASSAY_GPU(GetErrorString)(error));
-}
-
-void select(int index) { check(KASSAY_GPU(SetDevice)(index), "selecting the device"); }
-
-// Owns a runtime handle. An error in releasing one has nobody to go to.
-template <class Handle>
-std::shared_ptr<Handle> own(Handle* handle, runtime::Error (*release)(Handle*)) {
-  return {handle, [release](Handle* owned) { (void)release(owned); }};
-}
-
-auto make_event() {
-  KASSAY_GPU(Event_t) event = nullptr;
-  check(KASSAY_GPU(EventCreate)(&event), "creating an event");
-  return own(event, KASSAY_GPU(EventDestroy));
-}
-
-auto make_queue(int index) {
-  select(index);
-  runtime::Stream stream = nullptr;
-  check(KASSAY_GPU(StreamCreateWithFlags)(&stream, KASSAY_GPU(StreamNonBlocking)), "creating a stream");
-  return own(stream, KASSAY_GPU(StreamDestroy));
-}
-
-using Queue = decltype(make_queue(0));
 
 __global__ void fill_kernel(std::uint32_t* to, std::uint32_t word, std::size_t count) {
   const std::size_t step = std::size_t{gridDim.x} * blockDim.x;
@@ -172,7 +143,7 @@ void enable_peer_access(int from, int to) {
 
 class GpuDevice final : public device::Device {
  public:
-  explicit GpuDevice(int index) : index_(index), info_(describe(index)), transfers_(make_queue(index)) {}
+  explicit GpuDevice(int index) : index_(index), info_(describe(index)), transfers_(index) {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
@@ -197,8 +168,12 @@ class GpuDevice final : public device::Device {
   }
 #endif
 
-  void upload(void* to, const void* from, std::size_t bytes) override { transfer(to, from, bytes); }
-  void download(void* to, const void* from, std::size_t bytes) override { transfer(to, from, bytes); }
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    transfers_.upload(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+  }
+  void download(void* to, const void* from, std::size_t bytes) override {
+    transfers_.download(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+  }
 
   std::unique_ptr<device::Stream> make_stream() override { return std::make_unique<GpuStream>(index_); }
 
@@ -234,13 +209,6 @@ class GpuDevice final : public device::Device {
     return {static_cast<std::byte*>(data), [](std::byte* owned) { (void)KASSAY_GPU(Free)(owned); }};
   }
 
-  // On a stream of its own: a plain copy from pageable memory may return before the data has arrived.
-  void transfer(void* to, const void* from, std::size_t bytes) {
-    select(index_);
-    check(KASSAY_GPU(MemcpyAsync)(to, from, bytes, KASSAY_GPU(MemcpyDefault), transfers_.get()), "copying");
-    check(KASSAY_GPU(StreamSynchronize)(transfers_.get()), "copying");
-  }
-
   // This device, then those of its architecture that can all reach each other.
   [[nodiscard]] std::vector<int> find_group() const {
     std::vector<int> group{index_};
@@ -257,7 +225,7 @@ class GpuDevice final : public device::Device {
 
   int index_;
   DeviceInfo info_;
-  Queue transfers_;
+  Transfers transfers_;
   std::mutex mutex_;
   std::vector<int> group_;
   std::vector<std::unique_ptr<GpuDevice>> peers_;  // Of ranks 1 and up.

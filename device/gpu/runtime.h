@@ -1,6 +1,8 @@
 // The CUDA and HIP runtimes under one set of names. KASSAY_GPU(Malloc) is cudaMalloc or hipMalloc.
 #pragma once
 
+#include <cstddef>
+
 #ifdef __HIP__
 #include <hip/hip_runtime.h>
 #define KASSAY_GPU(name) hip##name
@@ -20,12 +22,16 @@ using Properties = hipDeviceProp_t;
 inline constexpr Attribute kMaxSharedBytes = hipDeviceAttributeMaxSharedMemoryPerBlock;
 inline constexpr Attribute kMultiprocessorCount = hipDeviceAttributeMultiprocessorCount;
 inline constexpr Error kOutOfMemory = hipErrorOutOfMemory;
+inline Error allocate_pinned(void** memory, std::size_t bytes) { return hipHostMalloc(memory, bytes, 0); }
+inline Error free_pinned(void* memory) { return hipHostFree(memory); }
 #else
 using Attribute = cudaDeviceAttr;
 using Properties = cudaDeviceProp;
 inline constexpr Attribute kMaxSharedBytes = cudaDevAttrMaxSharedMemoryPerBlockOptin;
 inline constexpr Attribute kMultiprocessorCount = cudaDevAttrMultiProcessorCount;
 inline constexpr Error kOutOfMemory = cudaErrorMemoryAllocation;
+inline Error allocate_pinned(void** memory, std::size_t bytes) { return cudaMallocHost(memory, bytes); }
+inline Error free_pinned(void* memory) { return cudaFreeHost(memory); }
 #endif
 
 }  // namespace kassay::gpu::runtime

@@ -64,8 +64,8 @@ struct Panel {
     return r;
   }
   __device__ __forceinline__ void store(int step, uint4 r) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(r.x), "r"(r.y), "r"(r.z),
-                 "r"(r.w), "r"(line(wave(), step, false))
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(r.x), "r"(r.y),
+                 "r"(r.z), "r"(r.w), "r"(line(wave(), step, false))
                  : "memory");
   }
 

@@ -66,7 +66,7 @@ struct Floats : View<void, kRank> {
 
   // `absent` for an optional tensor that the call lacks.
   template <class... Indices>
-  __device__ float load(float absent, Indices... indices) const {
+  __device__ float load(float absent, [[maybe_unused]] Indices... indices) const {
     return this->data == nullptr ? absent : load_float(dtype, this->data, this->offset(indices...));
   }
 };
@@ -119,7 +119,9 @@ struct StepSizes {
   bool softplus;
   float min, max;
 
-  [[nodiscard]] __device__ float of(float raw, Index head) const { return of_biased(raw + bias.load(0, head)); }
+  [[nodiscard]] __device__ float of(float raw, Index head) const {
+    return of_biased(raw + bias.load(0, head));
+  }
   [[nodiscard]] __device__ float of_biased(float d) const {
     if (softplus && d < 20) d = log1pf(expf(d));
     return fminf(fmaxf(d, min), max);

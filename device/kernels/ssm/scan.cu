@@ -22,7 +22,8 @@ __device__ __forceinline__ void prepare_mixing(Tiles<T>& tiles, Fill fill) {
 #pragma unroll
     for (int e = 0; e < kFragmentSize; e += 2) {
       const int i = wave_id() * kTile + Sums::row(e), j = k * kTile + Sums::column(e);
-      const Pack<float, 2> decay = load_pack<2>(tiles.decays.decay + j), step = load_pack<2>(tiles.decays.step + j);
+      const Pack<float, 2> decay = load_pack<2>(tiles.decays.decay + j),
+                           step = load_pack<2>(tiles.decays.step + j);
       Pack<float, 2> pair;
 #pragma unroll
       for (int s = 0; s < 2; ++s)

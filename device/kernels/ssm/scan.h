@@ -37,7 +37,10 @@ struct ScanPlace {
 class HeadSteps {
  public:
   __device__ HeadSteps(const StepSizes& steps, const ScanPlace& place)
-      : steps_(steps), place_(place), a_(steps.a.load(0, place.head)), bias_(steps.bias.load(0, place.head)) {}
+      : steps_(steps),
+        place_(place),
+        a_(steps.a.load(0, place.head)),
+        bias_(steps.bias.load(0, place.head)) {}
 
   // Starts to load dt. It stays as bits, because converting it would wait for the load.
   __device__ __forceinline__ void fetch(Index token) {
@@ -56,7 +59,8 @@ class HeadSteps {
     const int first = lane_id() * kEach;
     Pack<float, kEach> d;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) d.x[i] = first + i < tokens ? steps_.of_biased(value_of(dt_[i]) + bias_) : 0;
+    for (int i = 0; i < kEach; ++i)
+      d.x[i] = first + i < tokens ? steps_.of_biased(value_of(dt_[i]) + bias_) : 0;
     const Pack<float, kEach> sum = running_sum(d);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) decays.decay[first + i] = a_ * sum.x[i];
@@ -64,7 +68,8 @@ class HeadSteps {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       decays.step[first + i] = d.x[i];
-      decays.weight[first + i] = fast_exp(fminf(decays.decay[tokens - 1] - decays.decay[first + i], 0)) * d.x[i];
+      decays.weight[first + i] =
+          fast_exp(fminf(decays.decay[tokens - 1] - decays.decay[first + i], 0)) * d.x[i];
     }
   }
 
@@ -84,7 +89,8 @@ class HeadSteps {
 };
 
 // Element (i, j) of the mixing matrix.
-__device__ __forceinline__ float mixed(float score, int i, int j, float decay_i, float decay_j, float step_j) {
+__device__ __forceinline__ float mixed(float score, int i, int j, float decay_i, float decay_j,
+                                       float step_j) {
   // A parallel running sum can rise by a rounding.
   const float weight = fast_exp(fminf(decay_i - decay_j, 0)) * step_j;
   return j <= i ? score * weight : 0;

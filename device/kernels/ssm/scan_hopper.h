@@ -1,7 +1,7 @@
 // The whole scan on Hopper's warpgroup instructions, for N up to 128 and rows of whole, aligned packs.
 //
-// A block is one warpgroup. It holds Sᵀ in accumulators and a rounded copy in shared memory, and copies the next
-// tile of tokens while it works on this one. Each wave has 16 tokens of y, and 16 columns of the state.
+// A block is one warpgroup. It holds Sᵀ in accumulators and a rounded copy in shared memory, and copies the
+// next tile of tokens while it works on this one. Each wave has 16 tokens of y, and 16 columns of the state.
 #pragma once
 
 #include "kassay/device/kernels/ssm/scan.h"
@@ -24,7 +24,7 @@ class HopperScan {
   struct Tiles {
     Inputs inputs[2];
     Panel state[kPanels];
-    Panel gate;            // z, and then y. A wave touches only its own rows.
+    Panel gate;             // z, and then y. A wave touches only its own rows.
     Decays decays[kWaves];  // Each wave makes its own, which saves a barrier.
   };
 
@@ -44,8 +44,9 @@ class HopperScan {
     copy_gate(place_.begin);
     steps_.fetch(place_.begin);
     if (in_.initial.data != nullptr) {
-      visit_state(in_.initial,
-                  [&](float& value, Index at) { value = load_float(in_.initial.dtype, in_.initial.data, at); });
+      visit_state(in_.initial, [&](float& value, Index at) {
+        value = load_float(in_.initial.dtype, in_.initial.data, at);
+      });
     }
     share_state();
     int turn = 0;
@@ -59,15 +60,16 @@ class HopperScan {
       store_y(token);
       copy_gate(token + kTokens);
     }
-    visit_state(in_.final, [&](float value, Index at) { store_float(in_.final.dtype, in_.final.data, at, value); });
+    visit_state(in_.final,
+                [&](float value, Index at) { store_float(in_.final.dtype, in_.final.data, at, value); });
   }
 
  private:
   // Calls visit(shared, global, exists) for this thread's packs of its wave's 16 rows of a panel, whose first
   // element is rows[token, middle, first].
   template <class Element, class Visit>
-  __device__ __forceinline__ void for_own_packs(Panel& panel, const View<Element, 3>& rows, Index token, int middle,
-                                                int first, Visit visit) const {
+  __device__ __forceinline__ void for_own_packs(Panel& panel, const View<Element, 3>& rows, Index token,
+                                                int middle, int first, Visit visit) const {
     const int top = wave_id() * 16 + lane_id() / 8, pack = lane_id() % 8, column = first + pack * kPack;
     const int height = column < static_cast<int>(rows.shape[2]) ? part(place_.end, token, kTokens) : 0;
     Element* global = rows.at(token + top, middle) + column;
@@ -188,7 +190,8 @@ class HopperScan {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-      for (int k = 0; k < kPanels; ++k) wgmma::add_product<T>(state_[k], weighted[step], inputs.b[k].rows(step));
+      for (int k = 0; k < kPanels; ++k)
+        wgmma::add_product<T>(state_[k], weighted[step], inputs.b[k].rows(step));
     }
   }
 
@@ -247,7 +250,8 @@ class HopperScan {
 };
 
 template <class T>
-__global__ void __launch_bounds__(wgmma::block_bound(kThreads), 2) scan_on_hopper([[maybe_unused]] Scan<T> in) {
+__global__ void __launch_bounds__(wgmma::block_bound(kThreads), 2)
+    scan_on_hopper([[maybe_unused]] Scan<T> in) {
 #ifdef KASSAY_HAS_WGMMA
   const ScanPlace place(in);
   HopperScan<T>(in, place).run();
@@ -261,9 +265,9 @@ bool suits_hopper(const Scan<T>& in) {
                                     rows.stride[1] % kPack == 0 && rows.shape[2] % kPack == 0);
   };
   // A small state would leave most of each product empty.
-  return in.b.shape[2] > kRows / 4 && in.b.shape[2] <= kRows && has_whole_packs(in.x) && has_whole_packs(in.b) &&
-         has_whole_packs(in.c) && has_whole_packs(in.readout.z) && has_whole_packs(in.readout.y) &&
-         wgmma::is_built(scan_on_hopper<T>);
+  return in.b.shape[2] > kRows / 4 && in.b.shape[2] <= kRows && has_whole_packs(in.x) &&
+         has_whole_packs(in.b) && has_whole_packs(in.c) && has_whole_packs(in.readout.z) &&
+         has_whole_packs(in.readout.y) && wgmma::is_built(scan_on_hopper<T>);
 }
 
 }  // namespace kassay::kernels::ssm
