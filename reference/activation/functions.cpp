@@ -89,7 +89,12 @@ Interval stepwise_gate(const Arithmetic& arithmetic, double x) {
     return half_of_one_plus(rising([](double v) { return std::tanh(v); }, hull(as_new, as_fast), kMathError));
   }
   const Interval a = arithmetic.function == Function::Silu ? exactly(x) : step(exactly(kQuick * x));
-  return rising(sigmoid, a, exp_error(a.exact) + kU + kMathError);
+  const Interval whole = rising(sigmoid, a, exp_error(a.exact) + kU + kMathError);
+  if (a.exact < -100) return whole;  // exp(-a) overflows fp32, and `whole` has the 0 that follows.
+  // Or in three steps: exp(-a), 1 + exp(-a), and a division.
+  const Interval power = rising([](double v) { return std::exp(v); }, a * -1, exp_error(a.exact));
+  const Interval sum = step(exactly(1) + power);
+  return hull(whole, step(widened({1 / sum.exact, 1 / sum.hi, 1 / sum.lo}, kMathError)));
 }
 
 Interval fp32_gate(const Arithmetic& arithmetic, double x) {

@@ -19,7 +19,7 @@ class CaseBuilder;
 class CaseList;
 
 // Raised whenever an oracle's intervals or a case's inputs change.
-inline constexpr int kOracleVersion = 1;
+inline constexpr int kOracleVersion = 2;
 
 // "T" or "Q": the dtypes in a case id fill these in order. The first allowed one is the default.
 struct DTypeSlot {
