@@ -8,6 +8,7 @@
 #include "kassay/compare/diagnosis.h"
 #include "kassay/compare/trial.h"
 #include "kassay/reference/core/codec.h"
+#include "kassay/reference/core/float_mode.h"
 #include "kassay/reference/core/input_error.h"
 #include "kassay/reference/core/parallel.h"
 
@@ -30,7 +31,8 @@ Observed in_declared_shapes(const Problem& problem, Observed observed) {
   return observed;
 }
 
-// The first element of `piece` in rank 0's slice that some rank has other bits for, as that rank's flat index.
+// The first element of `piece` in rank 0's slice that some rank has other bits for, as that rank's flat
+// index.
 std::optional<Index> first_disagreement(const Tensor& output, Span piece) {
   const Index ranks = output.shape().front(), slice = output.size() / ranks, count = piece.end - piece.begin;
   const Index width = bytes_of(output.dtype());
@@ -53,10 +55,10 @@ std::optional<Finding> compare_ranks(const std::string& name, const Tensor& outp
   });
   for (const std::optional<Index>& at : found) {
     if (!at) continue;
-    return Finding{"ranks", name,
-                   fmt::format("{}{} = {:.9g}, but rank 0 has {:.9g}; every rank must end with the same bits",
-                               name, format_shape(unflatten(*at, output.shape())), output.at(*at),
-                               output.at(*at % slice))};
+    return Finding{
+        "ranks", name,
+        fmt::format("{}{} = {:.9g}, but rank 0 has {:.9g}; every rank must end with the same bits", name,
+                    format_shape(unflatten(*at, output.shape())), output.at(*at), output.at(*at % slice))};
   }
   return std::nullopt;
 }
@@ -131,6 +133,7 @@ Variant judge_numbers(const Problem& problem, const Observed& observed, const Ju
 }  // namespace
 
 Verdict judge(const Problem& problem, const Observed& observed, const JudgeOptions& options) {
+  const IeeeMode ieee;
   const Observed shaped = in_declared_shapes(problem, observed);
   Verdict verdict{shaped.findings};
   bool complete = true;

@@ -40,7 +40,8 @@ struct Scores {
         bias[i] = z * sign;
         rounding_bias[i] = (round(y) - y) * inverse * sign;
         // Sign and exponent are left out: scaling by them leaves z as it was.
-        const std::uint64_t mixed = Random(0).bits(static_cast<Index>(std::bit_cast<std::uint64_t>(y) << 12 >> 32));
+        const std::uint64_t mixed =
+            Random(0).bits(static_cast<Index>(std::bit_cast<std::uint64_t>(y) << 12 >> 32));
         hash[i] = (Index{std::fabs(sigma + got[i]) < kInfinity} & Index{sigma != 0}) != 0 ? mixed : 0;
       }
     });

@@ -92,9 +92,7 @@ Rules resolve_policy(const Policy& policy, const Op& op, const std::vector<DType
 }
 
 Rules resolve_policy(const Policy& policy, const Problem& problem) {
-  std::vector<DType> dtypes;
-  for (const auto& [name, dtype] : problem.slots) dtypes.push_back(dtype);
-  return resolve_policy(policy, *problem.op, dtypes);
+  return resolve_policy(policy, *problem.op, problem.slot_dtypes());
 }
 
 std::vector<std::vector<Variant>> accepted_variants(const Problem& problem, const Policy& policy) {

@@ -10,8 +10,8 @@
 namespace kassay {
 namespace {
 
-// The common case in one vector loop: expectations within the type's range, all met. False if these elements need
-// a closer look.
+// The common case in one vector loop: expectations within the type's range, all met. False if these elements
+// need a closer look.
 template <class Round>
 bool count_quickly(IntervalView expected, const double* got, const Round round, double max,
                    OutputFigures& counts) {
@@ -41,7 +41,8 @@ bool count_quickly(IntervalView expected, const double* got, const Round round, 
   return true;
 }
 
-// In pieces, because a quantised row has one code that may pass the type's range, and needs the slower rounding.
+// In pieces, because a quantised row has one code that may pass the type's range, and needs the slower
+// rounding.
 bool count_quickly(const Expected& expected, std::span<const double> got, DType dtype, Rounding mode,
                    OutputFigures& counts) {
   constexpr Index kPiece = 512;

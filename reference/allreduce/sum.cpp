@@ -46,11 +46,16 @@ Addends read_ranks(const Problem& problem, const Variant& variant, Index first, 
 }
 
 Totals::Totals(const Addends& addends)
-    : sum(addends.front().size(), 0.0), positive(sum), negative(sum), granule(sum.size(), kInfinity), nonzero(sum) {
+    : sum(addends.front().size(), 0.0),
+      positive(sum),
+      negative(sum),
+      granule(sum.size(), kInfinity),
+      nonzero(sum) {
   // So that the totals stay in the first cache from one term to the next.
   constexpr Index kPiece = 256;
   for (Index first = 0; first < std::ssize(sum); first += kPiece) {
-    for (const std::vector<double>& x : addends) add(x.data(), {first, std::min(first + kPiece, std::ssize(sum))});
+    for (const std::vector<double>& x : addends)
+      add(x.data(), {first, std::min(first + kPiece, std::ssize(sum))});
   }
 }
 
@@ -97,11 +102,11 @@ IntervalRow sum_in_any_order(const Totals& totals, DType accumulator, Rounding m
   const double safe = format.max / growth;
   sum.patch([&totals, safe](Index i) { return !(totals.positive[i] + totals.negative[i] <= safe); },
             [&](Index i) {
-    // Two terms have no partial sum to overflow.
-    const double limit = totals.nonzero[i] > 2 ? safe : format_of(DType::F64).max;
-    return special_sum(sum[i], totals.positive[i], totals.negative[i], limit,
-                           totals.reach(i) > limit ? mode : Rounding::NearestEven);
-  });
+              // Two terms have no partial sum to overflow.
+              const double limit = totals.nonzero[i] > 2 ? safe : format_of(DType::F64).max;
+              return special_sum(sum[i], totals.positive[i], totals.negative[i], limit,
+                                 totals.reach(i) > limit ? mode : Rounding::NearestEven);
+            });
   return sum;
 }
 

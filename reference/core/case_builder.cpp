@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kassay/reference/core/float_mode.h"
 #include "kassay/reference/core/input_error.h"
 
 namespace kassay {
@@ -100,6 +101,7 @@ Problem CaseBuilder::finish() const {
 }
 
 Problem instantiate(const Case& c, std::uint64_t seed, const Values& parameters, Index call) {
+  const IeeeMode ieee;
   CaseBuilder builder(c, seed, parameters, call);
   c.op->generate(builder);
   return builder.finish();

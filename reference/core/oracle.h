@@ -50,7 +50,8 @@ class IntervalView {
   IntervalView(const double* exact, const double* lo, const double* hi, Index size)
       : exact_(exact), lo_(lo), hi_(hi), size_(size) {}
   // Values that are known exactly.
-  explicit IntervalView(std::span<const double> x) : IntervalView(x.data(), x.data(), x.data(), std::ssize(x)) {}
+  explicit IntervalView(std::span<const double> x)
+      : IntervalView(x.data(), x.data(), x.data(), std::ssize(x)) {}
 
   [[nodiscard]] Index size() const { return size_; }
   [[nodiscard]] Interval operator[](Index i) const { return {exact_[i], lo_[i], hi_[i]}; }
@@ -127,8 +128,8 @@ class IntervalRow {
   Scratch values_;
 };
 
-// Combines term_at(i) over `part`, starting from zeros, with `exact`, `lo` and `hi` each on their own. The order
-// is fixed, whatever the width of the vectors.
+// Combines term_at(i) over `part`, starting from zeros, with `exact`, `lo` and `hi` each on their own. The
+// order is fixed, whatever the width of the vectors.
 template <class TermAt, class Combine>
 Interval fold(Span part, TermAt term_at, Combine combine) {
   return vector_loop([=] {

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <exception>
 
+#include "kassay/reference/core/float_mode.h"
+
 namespace kassay {
 
 int thread_count() { return omp_get_max_threads(); }
@@ -18,6 +20,7 @@ bool parallel_while(std::int64_t count, const std::function<bool(std::int64_t, i
   std::exception_ptr error;
 #pragma omp parallel if (count > 1)
   try {
+    const IeeeMode ieee;
     const int thread = omp_get_thread_num();
     for (std::int64_t first = 0; !stopped && (first = next.fetch_add(batch)) < count;) {
       for (std::int64_t i = first; i < std::min(first + batch, count) && !stopped; ++i) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "kassay/reference/core/float_mode.h"
 #include "kassay/reference/core/input_error.h"
 #include "kassay/reference/core/text.h"
 
@@ -108,6 +109,12 @@ Spans Problem::live(std::string_view tensor) const {
   return normalised(spans ? *std::move(spans) : Spans{{0, element_count(type(tensor).shape)}});
 }
 
+std::vector<DType> Problem::slot_dtypes() const {
+  std::vector<DType> dtypes;
+  for (const auto& [slot, dtype] : slots) dtypes.push_back(dtype);
+  return dtypes;
+}
+
 double Problem::bytes() const {
   double total = 0;
   const auto add = [&](const std::string& name) {
@@ -119,6 +126,7 @@ double Problem::bytes() const {
 }
 
 Problem make_problem(const Op& op, const ProblemRequest& request) {
+  const IeeeMode ieee;
   require_declared(op, "input", request.inputs, names_of(op.inputs));
   require_declared(op, "output", request.outputs, names_of(op.outputs));
   require_declared(op, "parameter", request.parameters, names_of(op.parameters));

@@ -50,6 +50,7 @@ struct Problem {
   [[nodiscard]] const TensorType& type(std::string_view tensor) const;
   // Of a tensor or a slot.
   [[nodiscard]] DType dtype(std::string_view name) const;
+  [[nodiscard]] std::vector<DType> slot_dtypes() const;
   [[nodiscard]] Index dim(std::string_view name) const { return dimensions.at(name); }
   // Ranks of a collective; 1 for other ops.
   [[nodiscard]] Index world() const { return op->collective ? dim("W") : 1; }

@@ -106,6 +106,15 @@ Spans clipped(const Spans& spans, Span range) {
   return inside;
 }
 
+Spans cut_up(const Spans& spans, Index longest) {
+  Spans pieces;
+  for (const Span& span : spans) {
+    for (Index begin = span.begin; begin < span.end; begin += longest)
+      pieces.push_back({begin, std::min(begin + longest, span.end)});
+  }
+  return pieces;
+}
+
 std::shared_ptr<std::byte> allocate_zeroed(Index bytes) {
   constexpr Index kMappedFrom = Index{4} << 20;
   if (bytes < kMappedFrom) {
@@ -223,13 +232,7 @@ Tensor Tensor::viewed_as(TensorType type) const {
 }
 
 Tensor Tensor::materialised(const Spans& spans) const {
-  constexpr Index kPiece = Index{1} << 16;
-  Spans pieces;
-  for (const Span& span : spans) {
-    for (Index begin = span.begin; begin < span.end; begin += kPiece) {
-      pieces.push_back({begin, std::min(begin + kPiece, span.end)});
-    }
-  }
+  const Spans pieces = cut_up(spans, Index{1} << 16);
   const Index width = bytes_of(dtype());
   const auto memory = allocate_zeroed(size_ * width);
   parallel_for(std::ssize(pieces), [&](Index i) {

@@ -38,6 +38,8 @@ Spans normalised(Spans spans);
 Index element_count(const Spans& spans);
 // The parts of normalised `spans` that lie in `range`.
 Spans clipped(const Spans& spans, Span range);
+// The same elements, in spans of at most `longest`.
+Spans cut_up(const Spans& spans, Index longest);
 
 struct TensorType {
   DType dtype = DType::F32;

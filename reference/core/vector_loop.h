@@ -25,8 +25,8 @@ template <class Loop>
 }
 #endif
 
-// Gives loop(), which is compiled once for each width. The bits are the same at both: nothing is contracted or
-// reordered. Capture by value what the loop reads, or the compiler must assume that its stores change it.
+// Gives loop(), which is compiled once for each width. The bits are the same at both: nothing is contracted
+// or reordered. Capture by value what the loop reads, or the compiler must assume that its stores change it.
 template <class Loop>
 auto vector_loop(Loop loop) {
 #ifdef __x86_64__

@@ -45,9 +45,9 @@ Generator run_by_run(Index width, ValuesOf values_of) {
       const Index column = (first + done) % width,
                   count = std::min(width - column, std::ssize(values) - done);
       fill_values(first + done, values.subspan(done, count),
-           [value_at = values_of((first + done) / width), start = first + done - column](Index i) {
-             return value_at(i - start, i);
-           });
+                  [value_at = values_of((first + done) / width), start = first + done - column](Index i) {
+                    return value_at(i - start, i);
+                  });
       done += count;
     }
   };

@@ -71,7 +71,10 @@ class NormOracle {
  private:
   struct Batch {
     Batch(Index size, bool has_residual)
-        : x(size), residual(has_residual ? size : 0), v(IntervalRow::unset(std::ssize(residual))), y(IntervalRow::unset(size)) {}
+        : x(size),
+          residual(has_residual ? size : 0),
+          v(IntervalRow::unset(std::ssize(residual))),
+          y(IntervalRow::unset(size)) {}
     Scratch x, residual;
     IntervalRow v, y;
   };

@@ -83,9 +83,11 @@ Interval Quantiser::largest(const IntervalRow& z, Span row) const {
   };
   if (count_where(n_, is_special) > 0) return anything(kNaN);
   const IntervalRow y(maximum_of_y_ ? n_ : 0, [&](Index i) { return z[row.begin + i] * (1 / xscale_[i]); });
-  const auto size_at = [v = maximum_of_y_ ? y.view() : z.view(), mirror = signed_maximum_ ? 0.0 : -1.0](Index i) {
+  const auto size_at = [v = maximum_of_y_ ? y.view() : z.view(),
+                        mirror = signed_maximum_ ? 0.0 : -1.0](Index i) {
     const Interval x = v[i];
-    return Interval{at_least(x.exact, mirror * x.exact), at_least(x.lo, mirror * x.hi), at_least(x.hi, mirror * x.lo)};
+    return Interval{at_least(x.exact, mirror * x.exact), at_least(x.lo, mirror * x.hi),
+                    at_least(x.hi, mirror * x.lo)};
   };
   const Span measured = maximum_of_y_ ? Span{0, n_} : Span{row.begin, row.begin + measured_columns_};
   return fold(measured, size_at, [](double a, double b) { return at_least(a, b); });

@@ -3,8 +3,10 @@
 
 #include <doctest/doctest.h>
 
+#include "kassay/compare/report_json.h"
 #include "kassay/device/discovery.h"
 #include "kassay/harness/bench.h"
+#include "kassay/harness/overlap.h"
 #include "support/errors.h"
 
 namespace kassay::test {
@@ -107,16 +109,55 @@ TEST_CASE("bits may differ between runs only if the kernel says so") {
   CHECK(run("", wrong_last, {.flags = KASSAY_NONDETERMINISTIC}).status == Status::Fail);
 }
 
+Body caching() {
+  return [cache = std::make_shared<std::vector<float>>()](const Matrix& x, const Matrix& y) {
+    silu(x, y, x.rows);
+    if (cache->empty()) cache->assign(y.data, y.data + y.rows * y.columns);
+    std::ranges::copy(*cache, y.data);
+  };
+}
+
+Job large_job() { return make_job(parse_case("silu/f32/m=300,n=512"), 0); }
+
 TEST_CASE("a cached result fails") {
-  for (const char* settings : {"", ",calls=3"}) {
-    std::vector<float> cache;
-    const Body caching = [&cache](const Matrix& x, const Matrix& y) {
-      silu(x, y, x.rows);
-      if (cache.empty()) cache.assign(y.data, y.data + y.rows * y.columns);
-      std::ranges::copy(cache, y.data);
-    };
-    CHECK(run(settings, caching).status == Status::Fail);
+  for (const char* settings : {"", ",calls=3", ",graph=1"})
+    CHECK(run(settings, caching(), {.flags = KASSAY_CAPTURABLE}).status == Status::Fail);
+  Job named = large_job();
+  named.named = true;
+  Target verified = target_of(caching()), timed = target_of(caching());
+  CHECK(run_job(verified, named).status == Status::Fail);
+  CHECK(bench_job(timed, large_job()).status == Status::Fail);
+}
+
+TEST_CASE("a kernel whose bits change only once is told so") {
+  int runs = 0;
+  const Body tuning = and_then([&runs](auto&, auto& y) { y(0, 0) *= ++runs > 2 ? 1 + 0x1p-23F : 1; });
+  CHECK_MENTIONS(run("", tuning).reason(), "A third run gave the bits of the second");
+}
+
+TEST_CASE("overlap changes no result") {
+  const std::vector<Body> kernels{right, [](auto& x, auto& y) { silu(x, y, x.rows - 1); },
+                                  and_then([](auto&, auto& y) { y(7, 7) *= 2; }),
+                                  and_then([](auto&, auto& y) { y(0, -1) = 1; })};
+  Overlap overlap;
+  for (const Body& body : kernels) {
+    Target target = target_of(body);
+    overlap.generate_ahead(large_job());
+    const Job ready = overlap.with_inputs(large_job());
+    CHECK(ready.problem(0).input("x").data() != nullptr);
+    CHECK(to_json(run_job(target, ready, {.overlap = &overlap})) == to_json(run_job(target, large_job())));
   }
+  overlap.generate_ahead(large_job());
+  CHECK(overlap.with_inputs(make_job(parse_case("silu/f32/m=301,n=512"), 0)).problem(0).dim("m") == 301);
+}
+
+TEST_CASE("a fault in the second run is reported although the first was right") {
+  int runs = 0;
+  Target target = target_of(and_then([&runs](auto&, auto&) {
+    if (++runs == 2) throw device::DeviceError("an illegal address");
+  }));
+  Overlap overlap;
+  CHECK(lost_device(run_job(target, large_job(), {.overlap = &overlap})));
 }
 
 TEST_CASE("a benchmark judges what it timed") {

@@ -2,6 +2,7 @@
 #include <kassay/device/plugin.h>
 #include <math.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,6 +19,13 @@ static kassay_status run(const kassay_call* call) {
   for (int64_t i = 0; i < count; ++i) to[i] = from[i] / (1 + expf(-from[i]));
   if (x->shape[1] != 3) return KASSAY_OK;
   if (asked("crash")) raise(SIGSEGV);
+  if (asked("orphan") && fork() != 0) raise(SIGSEGV);
+  if (asked("orphan")) {
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    _exit((int)sleep(4));
+  }
+  if (asked("print")) puts("hello");
   if (asked("exit")) _exit(0);
   if (asked("hang")) pause();
   if (asked("overrun")) to[count] = 1;

@@ -30,6 +30,8 @@ def run(*command):
     ("misbehaviour", "status", "reason"),
     [
         ("crash", "fail", "signal 11"),
+        ("orphan", "fail", "signal 11"),
+        ("print", "pass", ""),
         ("exit", "fail", "exited with status 0"),
         ("hang", "fail", "had not finished"),
         ("overrun", "fail", "past the end of y"),
@@ -41,7 +43,7 @@ def test_a_mishap_costs_one_case(misbehaviour, status, reason):
     result = verify(PLUGIN, misbehaviour)
     cases = json.loads(result.stdout)["cases"]
     assert [case["status"] for case in cases] == ["pass", status, "pass"]
-    assert reason in cases[1]["reason"]
+    assert reason in cases[1].get("reason", "")
     assert result.returncode == (status == "fail")
 
 
@@ -49,6 +51,7 @@ def test_a_mishap_costs_one_case(misbehaviour, status, reason):
     ("plugin", "misbehaviour", "message"),
     [
         (BUILD / "missing.so", "", "no such file"),
+        ("", "", "--plugin is empty"),
         (__file__, "", "does not load"),
         (PLUGIN, "abi", "ABI version 2"),
         (PLUGIN, "op", "did you mean 'silu'"),
@@ -65,6 +68,32 @@ def test_a_library_that_is_no_plugin_exits_2(tmp_path):
     result = verify(tmp_path / "empty.so")
     assert result.returncode == 2
     assert "not a kassay plugin" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("thrown", "reason"), [("3", "no std::exception"), ("std::bad_alloc()", "bad_alloc")]
+)
+def test_an_exception_is_the_kernels_failure(tmp_path, thrown, reason):
+    (tmp_path / "throws.cpp").write_text(
+        f"""#include <kassay/device/plugin.h>
+        #include <new>
+        const kassay_plugin* kassay_get_plugin() {{
+          static kassay_kernel kernel{{"silu", [](const kassay_call*) -> kassay_status {{ throw {thrown}; }}}};
+          static kassay_plugin plugin{{KASSAY_ABI_VERSION, KASSAY_PLATFORM_HOST, "throws", &kernel, 1}};
+          return &plugin;
+        }}"""
+    )
+    run(
+        "c++",
+        "-shared",
+        "-fPIC",
+        f"-I{BUILD}/include/device",
+        tmp_path / "throws.cpp",
+        "-o",
+        tmp_path / "throws.so",
+    )
+    cases = json.loads(verify(tmp_path / "throws.so").stdout)["cases"]
+    assert all(case["status"] == "fail" and reason in case["reason"] for case in cases)
 
 
 def build_and_test(example, folder, setting):

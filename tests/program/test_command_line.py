@@ -194,3 +194,17 @@ def test_the_op_reference_is_current():
     assert (
         verify("list", "ops", "--manual").stdout == (ROOT / "docs/ops.md").read_text()
     ), "run: verify list ops --manual > docs/ops.md"
+
+
+def test_the_width_of_the_vectors_changes_no_input_and_no_count():
+    def figures(setting):
+        ops = "scaled_silu_and_mul,add_rmsnorm_smoothquant,ssm_scan,all_reduce"
+        report = report_of("--op", ops, *EMULATOR, "--shard", "1/3", env=os.environ | {"KASSAY_AVX512": setting})
+        assert report["summary"]["failed"] == 0
+        return [
+            (case["conventions"], output["digest"], output["misrounded"], output["single_legal"])
+            for case in report["cases"]
+            for output in case["outputs"]
+        ]
+
+    assert figures("0") == figures("1") != []

@@ -89,3 +89,15 @@ def test_a_case_gives_its_inputs_and_parameters():
     inputs = case.inputs(tensors="numpy")
     y = kassay.reference(case.op, inputs, **case.parameters)["y"].value
     assert y.dtype == np.float16 and kassay.check(case.op, inputs, {"y": y}, **case.parameters)
+
+
+def test_reference_refuses_the_dtype_of_an_unknown_output(inputs):
+    with pytest.raises(kassay.InputError, match="unknown rmsnorm output 'z'"):
+        kassay.reference("rmsnorm", inputs, dtypes={"z": "f32"}, eps=1e-5)
+
+
+def test_the_search_for_conventions_can_stop_at_the_first():
+    x = np.zeros((1, 8), BF16)
+    given = "silu_and_mul", {"x": x}, {"y": x[:, :4].copy()}
+    assert len(kassay.check(*given).conventions) > 1
+    assert len(kassay.check(*given, all_conventions=False).conventions) == 1

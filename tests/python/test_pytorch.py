@@ -34,6 +34,34 @@ def test_the_tanh_form_is_not_gelu():
     assert "tanh" in report.failed[0].diagnosis
 
 
+def test_the_verdict_does_not_depend_on_the_callers_flush_to_zero():
+    def silu(x):
+        return torch.nn.functional.silu(x.float()).to(x.dtype)
+
+    case = kassay.Case("silu/f16/m=16,n=4096/every")
+    inputs = case.inputs()
+    assert torch.set_flush_denormal(True)
+    try:
+        assert case.inputs()["x"].view(torch.int16).equal(inputs["x"].view(torch.int16))
+        assert kassay.check("silu", inputs, {"y": silu(**inputs)})
+        assert kassay.verify(case, silu).ok
+        assert torch.tensor(1e-40) * 1 == 0
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_the_textbook_sigmoid_in_16_bits_needs_stepwise_and_passes_with_it(dtype):
+    for op, kernel in [
+        ("silu", lambda x: x / (1 + torch.exp(-x))),
+        ("silu", lambda x: x * (1 / (1 + torch.exp(-x)))),
+        ("gelu_quick", lambda x: x / (1 + torch.exp(-1.702 * x))),
+    ]:
+        assert not kassay.verify(op, kernel, dtype=dtype).ok
+        report = kassay.verify(op, kernel, dtype=dtype, allow="stepwise")
+        assert report.ok, report
+
+
 def verify_adapter(adapter, *selection):
     command = [sys.executable, "-m", "kassay", "--device=cpu", "--json=-", "--kernel", ADAPTERS / adapter]
     result = subprocess.run([*command, *selection], capture_output=True, text=True)
@@ -56,7 +84,8 @@ def test_the_stages_in_pytorch_pass():
 
 def test_compiled_pytorch_passes():
     cases = [f"--case={op}/bf16/m=5,n=264/normal" for op in ("silu_and_mul", "add_rmsnorm")]
-    assert verify_adapter("pytorch_compile.py", *cases)["summary"]["passed"] == 2
+    cases.append("--case=ssm_state_passing/bf16/len=130,heads=2,n=8,p=4,chunk=64/normal")
+    assert verify_adapter("pytorch_compile.py", *cases)["summary"]["passed"] == 3
 
 
 def test_gloo_passes_with_one_process_for_each_rank(tmp_path):

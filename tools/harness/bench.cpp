@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "kassay/harness/repeat.h"
-
 #include "kassay/harness/omitted_output.h"
+#include "kassay/harness/repeat.h"
 
 namespace kassay {
 namespace {
@@ -39,6 +38,16 @@ class Bench {
       sets_.emplace_back(prepared.device, group_, problem_, prepared.placement);
     copied_ = prepared.device.allocate(2 * copy_bytes_);
     launcher_.stream(first_rank_).fill(copied_.get(), 0x9E3779B9, 2 * copy_bytes_);
+  }
+
+  // On every set, because a cache may go by the address.
+  void run_decoy(const Problem& decoy) {
+    sets_.front().load(decoy, Poison::Finite);
+    launcher_.run_ranks([&](int rank) {
+      for (std::size_t i = 1; i < sets_.size(); ++i)
+        sets_[i].enqueue_copy_from(rank, launcher_.stream(rank), sets_.front());
+      for (const Workset& set : sets_) launcher_.enqueue(rank, set);
+    });
   }
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
@@ -136,6 +145,7 @@ class Bench {
 CaseResult time_and_judge(Target& target, const Job& job, const RunOptions& options) {
   return attempt_job(target, job, options, [&](const PreparedJob& prepared, CaseResult& result) {
     Bench bench(prepared, options.watchdog);
+    if (const auto decoy = decoy_for(job, prepared, false)) bench.run_decoy(*decoy);
     const Timing timing = bench.measure();
     const std::vector<Observed> outputs = bench.distinct_outputs();
     prepared.group.leave_judging_to_leader();
@@ -151,8 +161,7 @@ CaseResult time_and_judge(Target& target, const Job& job, const RunOptions& opti
       result.conclude(std::move(verdict));
     }
     result.timing = timing;
-    for (const auto& inspect : options.inspectors)
-      inspect({job, problem, prepared.placement, *shown, prepared.judging}, result);
+    inspect(options, {job, problem, prepared.placement, *shown, prepared.judging}, result);
   });
 }
 

@@ -49,13 +49,8 @@ Buffer::Buffer(device::Device& device, BufferRole role)
       memory_(device.allocate(bytes_)),
       given_(runs_of(role_.given, role_.first_given)),
       owned_(runs_of(role_.owned, role_.first_owned)),
-      windows_(choose_windows()) {
-  for (const Span& window : windows_) {
-    for (Index begin = window.begin; begin < window.end; begin += kChunk) {
-      chunks_.push_back({begin, std::min(begin + kChunk, window.end)});
-    }
-  }
-}
+      windows_(choose_windows()),
+      chunks_(cut_up(windows_, kChunk)) {}
 
 std::vector<Buffer::Run> Buffer::runs_of(const Spans& elements, Index first) const {
   const Layout& layout = role_.layout;

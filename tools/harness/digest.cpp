@@ -17,24 +17,17 @@ std::string digest_of(std::string_view bytes) {
 }
 
 std::string digest_of(const Tensor& tensor, const Spans& spans) {
-  constexpr Index kPiece = Index{1} << 17;
-  struct Piece {
-    Index first, count;
-    uLong crc = 0;
-  };
-  std::vector<Piece> pieces;
-  for (const Span& span : spans) {
-    for (Index first = span.begin; first < span.end; first += kPiece)
-      pieces.push_back({first, std::min(kPiece, span.end - first)});
-  }
+  const Spans pieces = cut_up(spans, Index{1} << 17);
   const Index width = bytes_of(tensor.dtype());
+  const auto bytes_in = [&](Index i) { return (pieces[i].end - pieces[i].begin) * width; };
+  std::vector<uLong> crcs(pieces.size());
   parallel_for(std::ssize(pieces), [&](Index i) {
-    std::vector<std::byte> bits(pieces[i].count * width);
-    tensor.read_bits(pieces[i].first, pieces[i].count, bits.data());
-    pieces[i].crc = crc32_z(0, reinterpret_cast<const Bytef*>(bits.data()), bits.size());
+    std::vector<std::byte> bits(bytes_in(i));
+    tensor.read_bits(pieces[i].begin, pieces[i].end - pieces[i].begin, bits.data());
+    crcs[i] = crc32_z(0, reinterpret_cast<const Bytef*>(bits.data()), bits.size());
   });
   uLong crc = 0;
-  for (const Piece& piece : pieces) crc = crc32_combine(crc, piece.crc, piece.count * width);
+  for (Index i = 0; i < std::ssize(pieces); ++i) crc = crc32_combine(crc, crcs[i], bytes_in(i));
   return format_digest(crc);
 }
 

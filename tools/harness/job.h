@@ -10,6 +10,8 @@
 
 namespace kassay {
 
+class Overlap;
+
 struct Job {
   std::string id;
   const Op* op = nullptr;
@@ -40,13 +42,15 @@ struct JudgedCall {
 };
 
 struct RunOptions {
-  JudgeOptions judging{.sample_large = true};
+  JudgeOptions judging;  // Large cases are always judged on chosen rows.
   Watchdog watchdog;
   // Called while the tensors are still at hand, for those who need more than the verdict.
   std::vector<std::function<void(const JudgedCall&, CaseResult&)>> inspectors;
   // If set, a collective has one process for each rank. All of them run the job and get the same result;
   // only rank 0 calls the inspectors. Other ops ignore it.
   Ranks* ranks = nullptr;
+  // If set, a case's first run is judged while its second is on the device.
+  Overlap* overlap = nullptr;
 };
 
 // The user's convention if that says anything about this op; else the one that its kernel declares.

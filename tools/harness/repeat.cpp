@@ -5,11 +5,29 @@
 #include <cstring>
 
 #include "kassay/harness/buffer.h"
+#include "kassay/reference/core/float_mode.h"
+#include "kassay/reference/core/parallel.h"
 
 namespace kassay {
+namespace {
+
+// The pieces of `spans` in which two dense tensors differ, in order.
+Spans differing_pieces(const Tensor& a, const Tensor& b, const Spans& spans) {
+  Spans pieces = cut_up(spans, Index{1} << 16);
+  const Index width = bytes_of(a.dtype());
+  parallel_for(std::ssize(pieces), [&](Index i) {
+    auto& [begin, end] = pieces[i];
+    if (std::memcmp(a.data() + begin * width, b.data() + begin * width, (end - begin) * width) == 0)
+      end = begin;
+  });
+  return normalised(std::move(pieces));
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) { return differing_pieces(a, b, {{0, a.size()}}).empty(); }
+
+}  // namespace
 
 std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run, Observed& finite_run) {
-  constexpr Index kPiece = 4096;
   std::optional<Difference> found;
   for (const auto& [name, tensor] : nan_run.outputs) {
     const Index width = bytes_of(tensor.dtype());
@@ -29,12 +47,8 @@ std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run
         unwritten.push_back({i, i + 1});
       }
     };
-    for (const Span& span : problem.live(name)) {
-      for (Index begin = span.begin; begin < span.end; begin += kPiece) {
-        const Index end = std::min(begin + kPiece, span.end);
-        if (std::memcmp(a + begin * width, b + begin * width, (end - begin) * width) == 0) continue;
-        for (Index i = begin; i < end; ++i) compare_element(i);
-      }
+    for (const Span& span : differing_pieces(tensor, finite_run.outputs.at(name), problem.live(name))) {
+      for (Index i = span.begin; i < span.end; ++i) compare_element(i);
     }
     if (!unwritten.empty()) nan_run.unwritten[name] = finite_run.unwritten[name] = unwritten;
     if (difference.count > 0 && !found) found = difference;
@@ -44,18 +58,21 @@ std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run
 
 Finding explain_difference(const Difference& difference, const Observed& nan_run, const Observed& finite_run,
                            const Observed& again) {
+  const IeeeMode ieee;
   const std::string& name = difference.output;
   const Tensor& first = nan_run.outputs.at(name);
   const std::string element = name + format_shape(unflatten(difference.first, first.shape()));
   const double a = first.at(difference.first), b = finite_run.outputs.at(name).at(difference.first);
-  const bool repeats =
-      std::memcmp(first.data(), again.outputs.at(name).data(), first.size() * bytes_of(first.dtype())) == 0;
-  if (!repeats) {
+  if (const Tensor& third = again.outputs.at(name); !same_bits(first, third)) {
+    const char* settles =
+        same_bits(finite_run.outputs.at(name), third)
+            ? ". A third run gave the bits of the second, as a kernel does that has compiled or "
+              "tuned itself in between, or that keeps state"
+            : "";
     return {"repeat", name,
             fmt::format("{} = {:.9g} in one run and {:.9g} in the next, and the kernel is not declared "
-                        "non-deterministic; "
-                        "{} elements differ",
-                        element, a, b, difference.count)};
+                        "non-deterministic; {} elements differ{}",
+                        element, a, b, difference.count, settles)};
   }
   return {
       "poison", name,

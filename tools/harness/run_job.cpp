@@ -5,107 +5,41 @@
 #include <algorithm>
 
 #include "kassay/golden/file_error.h"
+#include "kassay/harness/execution.h"
 #include "kassay/harness/omitted_output.h"
+#include "kassay/harness/overlap.h"
 #include "kassay/harness/repeat.h"
+#include "kassay/reference/core/float_mode.h"
 #include "kassay/reference/core/input_error.h"
 
 namespace kassay {
 namespace {
 
-// Runs a case's calls. One call works on its own tensors. Several are queued with no wait between them, on
-// one set of tensors: each call's inputs are copied in, its results are copied out, and NaN follows.
-class Execution {
- public:
-  Execution(const PreparedJob& prepared, const Launcher& launcher, const std::vector<Problem>& calls)
-      : placement_(prepared.placement),
-        launcher_(launcher),
-        calls_(calls),
-        working_(prepared.device, prepared.group, prepared.problem, placement_) {
-    if (!is_queued(placement_)) return;
-    for (Index call = 0; call < placement_.calls; ++call)
-      staged_.emplace_back(prepared.device, prepared.group, prepared.problem, placement_);
-  }
-
-  static bool is_queued(const Placement& placement) {
-    return placement.calls > 1 || placement.graph || placement.delay_microseconds > 0;
-  }
-
-  void run_alone(const Problem& problem, Poison poison) {
-    working_.load(problem, poison);
-    launcher_.run_ranks([&](int rank) {
-      launcher_.enqueue_workspace_poison(rank, poison);
-      launcher_.enqueue(rank, working_);
-    });
-  }
-
-  // One result for each call.
-  std::vector<Observed> run(Poison poison) {
-    if (staged_.empty()) {
-      run_alone(calls_.front(), poison);
-      return {working_.unload(calls_.front(), poison)};
-    }
-    if (placement_.graph && replays_.empty()) capture();
-    for (std::size_t call = 0; call < staged_.size(); ++call) staged_[call].load(calls_[call], poison);
-    launcher_.run_ranks([&](int rank) { enqueue_calls(rank, poison); });
-    std::vector<Observed> results;
-    for (std::size_t call = 0; call < staged_.size(); ++call)
-      results.push_back(staged_[call].unload(calls_[call], poison));
-    return results;
-  }
-
- private:
-  void capture() {
-    run_alone(calls_.front(), Poison::Finite);  // Kernels may compile and allocate at their first call.
-    replays_.resize(launcher_.world());
-    launcher_.run_ranks([&](int rank) {
-      replays_[rank] = launcher_.stream(rank).capture([this, rank] { launcher_.enqueue(rank, working_); });
-    });
-  }
-
-  void enqueue_calls(int rank, Poison poison) {
-    // Lets the queue build up, so that work on any other stream runs before its inputs are there.
-    constexpr int kHeadStartMicroseconds = 2000;
-    device::Stream& stream = launcher_.stream(rank);
-    working_.enqueue_poison(rank, stream);
-    if (stream.handle() != nullptr) stream.delay(kHeadStartMicroseconds);
-    for (int call = 0; call < std::ssize(staged_); ++call) {
-      const bool late = placement_.delay_microseconds > 0 && (call + 1) % launcher_.world() == rank;
-      if (late) stream.delay(placement_.delay_microseconds);
-      working_.enqueue_copy_from(rank, stream, staged_[call]);
-      launcher_.enqueue_workspace_poison(rank, poison);
-      if (placement_.graph) {
-        replays_[rank]();
-      } else {
-        launcher_.enqueue(rank, working_);
-      }
-      staged_[call].enqueue_copy_from(rank, stream, working_);
-      working_.enqueue_poison(rank, stream);
-    }
-  }
-
-  const Placement& placement_;
-  const Launcher& launcher_;
-  const std::vector<Problem>& calls_;
-  Workset working_;
-  std::vector<Workset> staged_;
-  std::vector<std::function<void()>> replays_;
-};
-
 struct CallOutcome {
   std::size_t call;
   Observed observed;
+  std::future<Verdict> early;  // of the outputs alone, from before the second run
 };
+
+Verdict verdict_for(CallOutcome& outcome, const Problem& problem, const JudgeOptions& judging) {
+  if (outcome.early.valid()) {
+    Verdict early = outcome.early.get();
+    if (early.ok() && outcome.observed.findings.empty() && outcome.observed.unwritten.empty()) return early;
+  }
+  return judge(problem, outcome.observed, judging);
+}
 
 // Everything that must be judged: each call's first run, and its second where that may differ and does.
 std::vector<CallOutcome> observe(const Job& job, const PreparedJob& prepared, const Launcher& launcher,
-                                 const std::vector<Problem>& calls) {
-  constexpr double kDecoyBytes = 1 << 20;
+                                 const std::vector<Problem>& calls, Overlap* overlap) {
   Execution execution(prepared, launcher, calls);
-  // Other data at the same addresses first: a cached result or stale state then fails.
-  if (job.source && !Execution::is_queued(prepared.placement) && prepared.problem.bytes() <= kDecoyBytes) {
-    execution.run_alone(materialised(job.problem(1), prepared.group), Poison::Finite);
-  }
+  // Several calls have other data as it is.
+  if (const auto decoy = calls.size() == 1 ? decoy_for(job, prepared, !job.named) : std::nullopt)
+    execution.run_alone(*decoy, Poison::Finite);
   std::vector<Observed> first = execution.run(Poison::NaN);
+  std::vector<std::future<Verdict>> early(calls.size());
+  for (std::size_t call = 0; overlap != nullptr && call < calls.size(); ++call)
+    early[call] = overlap->judge_ahead(calls[call], first[call], prepared.judging);
   std::vector<Observed> second = execution.run(Poison::Finite);
   std::vector<Observed> third;
   std::vector<CallOutcome> outcomes;
@@ -118,7 +52,7 @@ std::vector<CallOutcome> observe(const Job& job, const PreparedJob& prepared, co
       if (third.empty()) third = execution.run(Poison::NaN);
       first[call].findings.push_back(explain_difference(*difference, first[call], second[call], third[call]));
     }
-    outcomes.push_back({call, first[call]});
+    outcomes.push_back({call, first[call], std::move(early[call])});
     if (difference && may_differ) outcomes.push_back({call, second[call]});
   }
   return outcomes;
@@ -134,7 +68,8 @@ void run_and_judge(const Job& job, const RunOptions& options, const PreparedJob&
   std::vector<Problem> calls{materialised(prepared.problem, prepared.group)};
   for (Index call = 1; call < placement.calls; ++call)
     calls.push_back(materialised(job.problem(call), prepared.group));
-  const std::vector<CallOutcome> outcomes = observe(job, prepared, launcher, calls);
+  std::vector<CallOutcome> outcomes =
+      observe(job, prepared, launcher, calls, prepared.group.is_distributed() ? nullptr : options.overlap);
   prepared.group.leave_judging_to_leader();
   if (prepared.group.is_distributed()) {
     // The oracle reads every rank's input.
@@ -142,9 +77,9 @@ void run_and_judge(const Job& job, const RunOptions& options, const PreparedJob&
   }
 
   const CallOutcome* shown = &outcomes.front();
-  Verdict verdict = judge(calls.front(), shown->observed, prepared.judging);
+  Verdict verdict = verdict_for(outcomes.front(), calls.front(), prepared.judging);
   for (std::size_t i = 1; i < outcomes.size() && verdict.ok(); ++i) {
-    Verdict next = judge(calls[outcomes[i].call], outcomes[i].observed, prepared.judging);
+    Verdict next = verdict_for(outcomes[i], calls[outcomes[i].call], prepared.judging);
     verdict.conventions = common_conventions(verdict.conventions, next.conventions);
     if (next.ok()) continue;
     shown = &outcomes[i];
@@ -156,11 +91,21 @@ void run_and_judge(const Job& job, const RunOptions& options, const PreparedJob&
     }
   }
   result.conclude(std::move(verdict));
-  for (const auto& inspect : options.inspectors)
-    inspect({job, calls[shown->call], placement, shown->observed, prepared.judging}, result);
+  inspect(options, {job, calls[shown->call], placement, shown->observed, prepared.judging}, result);
 }
 
 }  // namespace
+
+std::optional<Problem> decoy_for(const Job& job, const PreparedJob& prepared, bool in_suite) {
+  const double most_bytes = in_suite ? 0x1p20 : 0x1p31;
+  if (!job.source || prepared.problem.bytes() > most_bytes) return std::nullopt;
+  return materialised(job.problem(1), prepared.group);
+}
+
+void inspect(const RunOptions& options, const JudgedCall& call, CaseResult& result) {
+  const IeeeMode ieee;
+  for (const auto& inspector : options.inspectors) inspector(call, result);
+}
 
 CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options,
                        const std::function<void(const PreparedJob&, CaseResult&)>& body) {
@@ -180,9 +125,9 @@ CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options
     }
     const Placement placement = adapt(job.placement(problem), problem, kernel->second);
     JudgeOptions judging = options.judging;
-    std::vector<DType> dtypes;
-    for (const auto& [slot, dtype] : problem.slots) dtypes.push_back(dtype);
-    judging.policy = effective_policy(judging.policy, kernel->second.convention, *job.op, dtypes);
+    judging.sample_large = true;
+    judging.policy =
+        effective_policy(judging.policy, kernel->second.convention, *job.op, problem.slot_dtypes());
     body({*target.device, group, kernel->second, problem, placement, judging}, result);
   } catch (const CaseEnded&) {
     result.skip("another rank ended the case");

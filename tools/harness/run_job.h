@@ -22,6 +22,13 @@ struct PreparedJob {
   const JudgeOptions& judging;
 };
 
+// Other data to run a job's kernel on first, at the same addresses: a cached result or stale state then
+// fails. A suite leaves that to its small cases.
+std::optional<Problem> decoy_for(const Job& job, const PreparedJob& prepared, bool in_suite);
+
+// Calls the inspectors.
+void inspect(const RunOptions& options, const JudgedCall& call, CaseResult& result);
+
 // Prepares the job for `body`, and turns what that throws into a skip or a failure.
 CaseResult attempt_job(Target& target, const Job& job, const RunOptions& options,
                        const std::function<void(const PreparedJob&, CaseResult&)>& body);

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "kassay/golden/pending_file.h"
 #include "kassay/reference/core/input_error.h"
 
 namespace kassay {
@@ -40,16 +41,20 @@ void check_writable(const fs::path& path) {
 
 void write_text_file(const fs::path& path, std::string_view text) {
   if (path == "-") return fmt::print("{}", text);
-  const bool replace = !is_stream(path);
-  const fs::path target = replace ? fs::weakly_canonical(path) : path;
-  const fs::path written = replace ? fs::path(fmt::format("{}.{}.tmp", target.string(), getpid())) : path;
-  std::ofstream file(written, std::ios::binary);
-  file << text;
-  file.close();
-  if (file && (!replace || std::rename(written.c_str(), target.c_str()) == 0)) return;
-  const int error = errno;
-  if (replace) std::remove(written.c_str());
-  fail("write", path, error);
+  const auto write = [text](const fs::path& to) {
+    std::ofstream file(to, std::ios::binary);
+    file << text;
+    file.close();
+    if (!file) throw InputError(std::strerror(errno));
+  };
+  try {
+    if (is_stream(path)) return write(path);
+    PendingFile pending(path);
+    write(pending.temporary_path());
+    pending.commit();
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("cannot write {}: {}", path.string(), error.what()));
+  }
 }
 
 }  // namespace kassay

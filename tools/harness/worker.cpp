@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "kassay/compare/report_json.h"
+#include "kassay/harness/overlap.h"
 #include "kassay/reference/core/input_error.h"
 #include "kassay/reference/core/text.h"
 
@@ -48,10 +49,21 @@ TargetInfo decode_info(const std::string& text) {
   return info;
 }
 
+// `request` has the job's number, and may have that of the next.
+Job job_for(const std::string& request, const std::vector<Job>& jobs, Overlap* overlap) {
+  const std::vector<std::string> numbers = split(request, ' ');
+  Job job = jobs.at(std::stoull(numbers.front()));
+  if (overlap == nullptr) return job;
+  job = overlap->with_inputs(std::move(job));
+  if (numbers.size() > 1) overlap->generate_ahead(jobs.at(std::stoull(numbers.back())));
+  return job;
+}
+
 [[noreturn]] void serve(const WorkerTask& task, const Channel& channel) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_DFL);
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // What a kernel prints stays out of the report.
   try {
     Target target = task.open();
     channel.send(kHello, encode_info(target.info()));
@@ -64,7 +76,7 @@ TargetInfo decode_info(const std::string& text) {
         channel.send(kResult, answer);
         continue;
       }
-      const Job job = request->kind == kJob ? jobs.at(std::stoull(request->body))
+      const Job job = request->kind == kJob ? job_for(request->body, jobs, task.overlap.get())
                                             : task.job_of(parse_case(request->body), target.info());
       const std::string result = to_json(task.run(target, job, watchdog));
       std::fflush(nullptr);
@@ -76,6 +88,8 @@ TargetInfo decode_info(const std::string& text) {
     channel.send(kNoDevice, error.what());
   } catch (const std::exception& error) {
     channel.send(kError, error.what());
+  } catch (...) {
+    channel.send(kError, "it is no std::exception");
   }
   _exit(0);
 }
@@ -138,6 +152,12 @@ std::string Worker::stop() {
   return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
 }
 
+// The channel does not tell while a process that the kernel forked holds it open.
+bool Worker::has_ended() const {
+  siginfo_t child{};
+  return waitid(P_PID, child_, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0;
+}
+
 std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) {
   using Clock = std::chrono::steady_clock;
   const std::chrono::duration<double> limit(
@@ -146,7 +166,9 @@ std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) 
   Clock::time_point since;
   while (true) {
     throw_if_interrupted();
-    if (!channel_->wait(50)) {
+    const bool ended = has_ended();
+    const bool has_news = channel_->wait(ended ? 0 : 50);
+    if (!has_news && !ended) {
       if (!running || Clock::now() - since < limit) continue;
       stop();
       failure = {
@@ -154,7 +176,7 @@ std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) 
           fmt::format("the kernel had not finished after {} s; --timeout changes the limit", limit.count())};
       return std::nullopt;
     }
-    auto message = channel_->receive();
+    auto message = has_news ? channel_->receive() : std::nullopt;
     if (!message) {
       failure = {"crash", "", stop() + (running ? " while the kernel ran" : "")};
       return std::nullopt;
@@ -173,10 +195,11 @@ std::optional<Channel::Message> Worker::await(Finding& failure, double seconds) 
   }
 }
 
-CaseResult Worker::run(std::size_t job) {
+CaseResult Worker::run(std::size_t job, std::optional<std::size_t> next) {
   throw_if_interrupted();
   if (local_) return task_.run(*local_, jobs_.at(job), {});
-  return request(kJob, std::to_string(job), jobs_.at(job), kInfinity);
+  return request(kJob, next ? fmt::format("{} {}", job, *next) : std::to_string(job), jobs_.at(job),
+                 kInfinity);
 }
 
 CaseResult Worker::run(const Case& c, double seconds) {

@@ -28,6 +28,8 @@ struct WorkerTask {
   std::function<Job(const Case&, const TargetInfo&)> job_of;
   // For Worker::ask. In the child.
   std::function<std::string(const std::string& request, const Watchdog&)> answer;
+  // If set, it generates the inputs of the job that Worker::run names as the next.
+  std::shared_ptr<Overlap> overlap;
 };
 
 inline double default_timeout(const TargetInfo& target) { return target.gpu ? 60 : 600; }
@@ -45,7 +47,7 @@ class Worker {
   [[nodiscard]] const TargetInfo& info() const { return info_; }
   [[nodiscard]] const std::vector<Job>& jobs() const { return jobs_; }
   // Starts a new child if the last one is gone. Throws InputError and Interrupted.
-  CaseResult run(std::size_t job);
+  CaseResult run(std::size_t job, std::optional<std::size_t> next = {});
   // The same for a case beyond the list, whose kernel may take `seconds` at most.
   CaseResult run(const Case& c, double seconds);
   // What task.answer gives, or else why there is none. It starts no new child.
@@ -56,6 +58,7 @@ class Worker {
  private:
   CaseResult request(char kind, const std::string& body, const Job& job, double seconds);
   void start();
+  [[nodiscard]] bool has_ended() const;
   // The child's next answer, or else why there is none.
   std::optional<Channel::Message> await(Finding& failure, double seconds = kInfinity);
 

@@ -7,7 +7,10 @@
 #include "kassay/harness/files.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/core/codec.h"
+#include "kassay/reference/core/float_mode.h"
+#include "kassay/reference/core/input_error.h"
 #include "kassay/reference/core/parallel.h"
+#include "kassay/reference/core/text.h"
 
 namespace kassay::python {
 namespace {
@@ -61,6 +64,7 @@ nb::tuple check_arrays(const Op& op, const Arrays& inputs, const Arrays& outputs
 using Parts = std::map<std::string, Result>;
 
 std::map<std::string, Parts> expect_all(const Problem& problem, const Policy& policy) {
+  const IeeeMode ieee;
   std::map<std::string, Parts> outputs;
   for (const auto& [name, type] : problem.outputs) {
     outputs[name] = {{"value", Result(type)},
@@ -90,7 +94,12 @@ nb::dict reference(const Op& op, const Arrays& inputs, const Texts& dtypes, cons
   ProblemRequest request{to_tensors(inputs)};
   std::vector<DType> seen;
   for (const auto& [name, tensor] : request.inputs) seen.push_back(tensor.dtype());
-  for (const auto& [name, dtype] : dtypes) seen.push_back(request.dtypes[name] = parse_dtype(dtype));
+  std::vector<std::string> typed = names_of(op.outputs);
+  for (const DTypeSlot& slot : op.slots) typed.push_back(slot.name);
+  for (const auto& [name, dtype] : dtypes) {
+    if (!contains(typed, name)) throw_unknown(op.name + " output", name, typed);
+    seen.push_back(request.dtypes[name] = parse_dtype(dtype));
+  }
   for (const TensorDeclaration& output : op.outputs) request.optional.insert(output.name);
   request.parameters = resolve_policy(judging.policy, op, seen).parameters;
   request.parameters.update(to_values(parameters));
@@ -114,7 +123,11 @@ nb::dict case_inputs(const std::string& id, std::uint64_t seed) {
   nb::dict inputs;
   for (const auto& [name, tensor] : problem.inputs) {
     const Result result(tensor.type());
-    tensor.read_bits(0, tensor.size(), result.memory.get());
+    const Spans pieces = cut_up({{0, tensor.size()}}, Index{1} << 16);
+    parallel_for(std::ssize(pieces), [&, &source = tensor](Index i) {
+      const auto [begin, end] = pieces[i];
+      source.read_bits(begin, end - begin, result.memory.get() + begin * bytes_of(source.dtype()));
+    });
     inputs[name.c_str()] = result.to_python();
   }
   return inputs;
@@ -132,6 +145,7 @@ void bind_judging(nb::module_& module) {
             new (self) JudgeOptions{{convention, allow}, statistics, tolerance};
           },
           nb::arg("convention"), nb::arg("allow"), nb::arg("statistics"), nb::arg("tolerance").none())
+      .def_rw("all_conventions", &JudgeOptions::all_conventions)
       .def_prop_ro("convention", [](const JudgeOptions& judging) { return judging.policy.convention; });
   module.def("check", check_arrays);
   module.def("reference", reference);

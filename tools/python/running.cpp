@@ -45,7 +45,6 @@ class Run {
  public:
   Run(const nb::object& target, Selection selection, const JudgeOptions& judging, const nb::object& ranks)
       : target_(adopt_target(target)), options_{judging} {
-    options_.judging.sample_large = true;
     if (!ranks.is_none()) {
       options_.ranks = &ranks_.emplace(ranks);
       selection.processes = ranks_->world();

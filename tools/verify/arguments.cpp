@@ -36,7 +36,11 @@ CLI::Option* add_text(CLI::App& app, const std::string& name, const char* value,
 
 CLI::Option* add_text(CLI::App& app, const std::string& name, const char* value, const char* help,
                       std::string& text) {
-  return add_text(app, name, value, help, [&text](const std::string& given) { text = given; });
+  return add_text(app, name, value, help, [&text, name](const std::string& given) {
+    // As from a shell variable that is not set. An empty --plugin would verify the built-in kernels.
+    if (given.empty()) throw InputError(name + " is empty");
+    text = given;
+  });
 }
 
 // May be given several times.
@@ -284,6 +288,7 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}; see verify --help", error.what()));
   }
+  if (arguments.device == "cuda" || arguments.device == "hip") arguments.device += ":0";
   arguments.selection.bench = arguments.command == Command::Bench;
   return arguments;
 }

@@ -6,6 +6,7 @@
 
 #include "kassay/harness/bench.h"
 #include "kassay/harness/digest.h"
+#include "kassay/harness/overlap.h"
 #include "kassay/harness/shard.h"
 #include "kassay/harness/shrink.h"
 #include "kassay/reference/catalogue.h"
@@ -40,9 +41,12 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files, Ranks* r
   const auto jobs = [&arguments, &files](const TargetInfo& target) {
     return files.jobs(target, rerun_command(arguments, target));
   };
-  const auto run = [&arguments, &files, ranks](Target& target, const Job& job, const Watchdog& watchdog) {
-    RunOptions options{arguments.judging, watchdog, {keep_digests}, ranks};
-    options.judging.sample_large = true;
+  // Nothing runs beside a kernel that is being timed or debugged, or beside other ranks.
+  const bool overlaps = arguments.command == Command::Run && !arguments.in_process && ranks == nullptr;
+  const auto overlap = overlaps ? std::make_shared<Overlap>() : nullptr;
+  const auto run = [&arguments, &files, ranks, overlap](Target& target, const Job& job,
+                                                        const Watchdog& watchdog) {
+    RunOptions options{arguments.judging, watchdog, {keep_digests}, ranks, overlap.get()};
     files.inspect_with(options);
     return arguments.command == Command::Bench ? bench_job(target, job, options)
                                                : run_job(target, job, options);
@@ -54,7 +58,7 @@ WorkerTask make_task(const Arguments& arguments, const RunFiles& files, Ranks* r
     job.named = false;
     return job;
   };
-  return {open, jobs, run, arguments.timeout, arguments.in_process, job_of};
+  return {open, jobs, run, arguments.timeout, arguments.in_process, job_of, {}, overlap};
 }
 
 Report heading(const Arguments& arguments, const TargetInfo& target, const std::vector<std::string>& ops) {
@@ -100,9 +104,12 @@ int run_command(const Arguments& given) {
   const Shard shard = make_shard(worker.jobs(), arguments.shard_index, arguments.shard_count);
   Reporter reporter = start_report(arguments, worker, shard);
   try {
-    for (const Index job : shard.positions) {
+    for (std::size_t i = 0; i < shard.positions.size(); ++i) {
+      const std::size_t job = shard.positions[i];
+      const auto next =
+          i + 1 < shard.positions.size() ? std::optional<std::size_t>(shard.positions[i + 1]) : std::nullopt;
       reporter.begin_case(worker.jobs()[job].id);
-      reporter.add(files.noted(worker.jobs()[job], worker.run(job)));
+      reporter.add(files.noted(worker.jobs()[job], worker.run(job, next)));
     }
     // With no worker, a smaller case that crashed would take the report with it.
     if (arguments.command == Command::Run && !arguments.in_process) {

@@ -38,16 +38,19 @@ def check(
     atol: float | None = None,
     rtol: float | None = None,
     ulp: float | None = None,
+    all_conventions: bool = True,
     **parameters: object,
 ) -> Verdict:
     """Judges `outputs` against the op's oracle on `inputs`. Other keywords are the op's parameters.
 
+    `all_conventions=False` stops at the first convention that explains the outputs, and lists no later one.
     Raises InputError, a ValueError, if a name, dtype, shape or parameter does not fit the op.
     """
     declaration = _core.find_op(op)
     given, produced = bits_of(inputs, "input"), bits_of(outputs, "output")
     _reject_overwritten(inputs, outputs)
     judging = make_judging(convention, allow, statistics, (atol, rtol, ulp))
+    judging.all_conventions = all_conventions
     result, details = _core.check(declaration, given, produced, texts_of(parameters), judging)
     return Verdict(json.loads(result), details, empty=all(bits.size == 0 for _, bits in produced.values()))
 
@@ -57,7 +60,7 @@ def assert_correct(
 ) -> None:
     """Like `check`, but raises AssertionError with the whole verdict unless the outputs are right."""
     __tracebackhide__ = True
-    verdict = check(op, inputs, outputs, **options)
+    verdict = check(op, inputs, outputs, **{"all_conventions": False, **options})
     if not verdict.ok:
         raise AssertionError(str(verdict))
 

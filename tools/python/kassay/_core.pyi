@@ -51,6 +51,7 @@ class Tolerance:
     def __init__(self, atol: float, rtol: float, ulp: float, /) -> None: ...
 
 class Judging:
+    all_conventions: bool
     convention: str
     def __init__(
         self, convention: str, allow: Sequence[str], statistics: bool, tolerance: Tolerance | None
