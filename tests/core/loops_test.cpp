@@ -1,6 +1,7 @@
 // The parallel loop and the matrix product under every oracle.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "kassay/reference/core/parallel.h"
