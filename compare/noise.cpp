@@ -39,9 +39,7 @@ struct Scores {
         square[i] = z * z;
         bias[i] = z * sign;
         rounding_bias[i] = (round(y) - y) * inverse * sign;
-        // Sign and exponent are left out: scaling by them leaves z as it was.
-        const std::uint64_t mixed =
-            Random(0).bits(static_cast<Index>(std::bit_cast<std::uint64_t>(y) << 12 >> 32));
+        const std::uint64_t mixed = Random(0).bits(static_cast<Index>(significand_of(y)));
         hash[i] = (Index{std::fabs(sigma + got[i]) < kInfinity} & Index{sigma != 0}) != 0 ? mixed : 0;
       }
     });
@@ -51,7 +49,8 @@ struct Scores {
 }  // namespace
 
 double stored_sigma(double sigma, double exact, const Rounder& round, Rounding mode) {
-  const double ulp = round.ulp(exact);
+  // A sum that is a power of two may come out a little below it in f64.
+  const double ulp = round.ulp(exact * (1 + 0x1p-32));
   // Where σ is too small to spread the last rounding, that rounding's error is known, and may be the larger.
   const double known = round(exact) - exact;
   return std::sqrt(sigma * sigma +

@@ -20,6 +20,12 @@ double stored_sigma(double sigma, double exact, const Rounder& round, Rounding m
 // `tests` such tests.
 double noise_limit(double freedom, double tests);
 
+// The same for values whose rounding errors are the same: sign and exponent are left out, and so are the last
+// bits, which depend on the order of the oracle's sums.
+inline std::uint64_t significand_of(double value) {
+  return (std::bit_cast<std::uint64_t>(value) + (1U << 19)) << 12 >> 32;
+}
+
 struct NoiseRow {
   Index first = 0;
   std::uint64_t identity = 0;  // Rows with the same exact values have the same errors, and count once.

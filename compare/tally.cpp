@@ -73,7 +73,7 @@ bool within(const Tolerance& tolerance, DType dtype, double got, double exact, d
 std::uint64_t identity_of(std::span<const double> exact) {
   std::uint64_t sum = 0;
   for (const double value : exact.first(std::min<std::size_t>(exact.size(), 64)))
-    sum += std::isnan(value) ? 0 : std::bit_cast<std::uint64_t>(value) << 12 >> 32;
+    sum += std::isnan(value) ? 0 : significand_of(value);
   return sum;
 }
 
