@@ -1,6 +1,6 @@
-"""Time to a verdict on the CPU: kassay.check against an f64 PyTorch reference and assert_close.
+"""Time to a verdict on the CPU: kassay.assert_correct against an f64 PyTorch reference and assert_close.
 
-As a program, it prints the seconds and the working memory of kassay.check on one case, for the scaling rows.
+As a program, it prints the seconds and the working memory of one verdict, for the scaling rows.
 """
 
 import os
@@ -36,7 +36,8 @@ def seconds(work: Callable[[], object]) -> float:
         work()
         return time.perf_counter() - start
 
-    return statistics.median(once() for _ in range(3))
+    once()  # Tables, threads and buffers are made at the first call.
+    return statistics.median(once() for _ in range(5))
 
 
 class Work:

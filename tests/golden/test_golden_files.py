@@ -31,7 +31,9 @@ from case_files import (
 
 CONSUMER = HERE.parents[1] / "examples/golden/consumer.py"
 fault = runpy.run_path(str(CONSUMER))["fault"]
-LISTED = json.loads(verify("list", "cases", "--suite", "smoke", "--json", "-").stdout)["cases"]
+LISTED = json.loads(verify("list", "cases", "--suite", "smoke", "--json", "-").stdout)[
+    "cases"
+]
 SMALL = "rmsnorm/bf16/m=3,n=40/normal"
 OTHER = "gelu/f16/m=2,n=9/normal"
 
@@ -114,7 +116,9 @@ def test_a_file_describes_itself_and_is_checksummed(tmp_path):
         for item in objects_of(file).values():
             if isinstance(item, h5py.Dataset):
                 assert item.chunks and item.fletcher32 and item.compression == "gzip"
-    dump = subprocess.run(["h5dump", tmp_path / "g.h5"], capture_output=True, check=True)
+    dump = subprocess.run(
+        ["h5dump", tmp_path / "g.h5"], capture_output=True, check=True
+    )
     assert b'"bf16"' in dump.stdout and not dump.stderr
 
 
@@ -122,10 +126,16 @@ def test_datasets_do_not_depend_on_the_thread_count(tmp_path):
     contents = []
     for threads in ("1", "3"):
         ids = ("silu_and_mul/f16/m=37,n=3001", "all_reduce/bf16/m=5,n=2100")
-        path = write_golden(tmp_path / "g.h5", *ids, env=os.environ | {"OMP_NUM_THREADS": threads})
+        path = write_golden(
+            tmp_path / "g.h5", *ids, env=os.environ | {"OMP_NUM_THREADS": threads}
+        )
         with h5py.File(path) as file:
-            datasets = {k: v for k, v in objects_of(file).items() if isinstance(v, h5py.Dataset)}
-            contents.append({k: (v[()].tobytes(), dict(v.attrs)) for k, v in datasets.items()})
+            datasets = {
+                k: v for k, v in objects_of(file).items() if isinstance(v, h5py.Dataset)
+            }
+            contents.append(
+                {k: (v[()].tobytes(), dict(v.attrs)) for k, v in datasets.items()}
+            )
     assert contents[0] == contents[1]
 
 
@@ -141,9 +151,17 @@ def test_bounds_span_every_convention_unless_one_is_named(tmp_path):
         assert (pinned_hi - pinned_lo).sum() < (hi - lo).sum()
         # The file's convention is the default of a check.
         outputs = copy_values(tmp_path / "g.h5", tmp_path / "o.h5")
-        assert report("check", tmp_path / "g.h5", outputs)[1][SMALL]["convention"] == convention
+        assert (
+            report("check", tmp_path / "g.h5", outputs)[1][SMALL]["convention"]
+            == convention
+        )
         assert verify("check", tmp_path / "g.h5", "--audit").returncode == 0
-    assert verify("check", tmp_path / "g.h5", outputs, "--convention", "round-once").returncode == 1
+    assert (
+        verify(
+            "check", tmp_path / "g.h5", outputs, "--convention", "round-once"
+        ).returncode
+        == 1
+    )
 
 
 def test_sigma_catches_what_lies_inside_the_bounds(tmp_path):
@@ -202,7 +220,9 @@ def test_what_the_disk_cannot_hold_is_refused_at_once(tmp_path):
         timeout=60,
     )
     assert "the disk has" in line and not list(tmp_path.iterdir())
-    assert "No such file" in refusal("golden", "--case", SMALL, "--out", tmp_path / "no/g.h5")
+    assert "No such file" in refusal(
+        "golden", "--case", SMALL, "--out", tmp_path / "no/g.h5"
+    )
 
 
 @pytest.mark.parametrize("room", [100, 3000, 200_000])
@@ -233,7 +253,9 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 def test_the_python_example_passes_right_kernels_only(tmp_path):
     dtype = () if LONG else ("--dtype", "f16")
-    golden = write_golden(tmp_path / "g.h5", flags=("--op", "rmsnorm,all_reduce", *dtype))
+    golden = write_golden(
+        tmp_path / "g.h5", flags=("--op", "rmsnorm,all_reduce", *dtype)
+    )
     command = [sys.executable, CONSUMER, golden]
     subprocess.run(command, check=True)
     with h5py.File(write_golden(golden, SMALL), "a") as file:
@@ -248,7 +270,10 @@ def test_the_c_example_passes_its_own_op_only(tmp_path):
         "gelu/bf16/m=2,n=64/normal",
     )
     golden = write_golden(tmp_path / "g.h5", *ids)
-    statuses = [subprocess.call([BUILD / "bin/golden_consumer", golden, case]) for case in ids]
+    statuses = [
+        subprocess.call([BUILD / "bin/golden_consumer", golden, case]) for case in ids
+    ]
+    assert statuses == [0, 0, 1]
     assert statuses == [0, 0, 1]
 
 
