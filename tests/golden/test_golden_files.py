@@ -274,7 +274,6 @@ def test_the_c_example_passes_its_own_op_only(tmp_path):
         subprocess.call([BUILD / "bin/golden_consumer", golden, case]) for case in ids
     ]
     assert statuses == [0, 0, 1]
-    assert statuses == [0, 0, 1]
 
 
 def test_a_file_from_another_processor_passes_the_audit(tmp_path):
