@@ -1,6 +1,6 @@
 """Time to a verdict on the CPU: kassay.assert_correct against an f64 PyTorch reference and assert_close.
 
-As a program, it prints the seconds and the working memory of one verdict, for the scaling rows.
+As a program, it prints the seconds and the working memory of one verdict, and the peer's seconds, for the scaling rows.
 """
 
 import os
@@ -40,6 +40,10 @@ def seconds(work: Callable[[], object]) -> float:
     return statistics.median(once() for _ in range(5))
 
 
+def milliseconds(taken: float) -> str:
+    return f"{taken * 1e3:.0f} ms"
+
+
 class Work:
     """A case with right outputs, and the two ways to find that out."""
 
@@ -65,17 +69,26 @@ def verdict_rows() -> Iterator[list[str]]:
     for case_id in CASES:
         work = Work(case_id)
         ours, theirs = seconds(work.with_kassay), seconds(work.with_pytorch)
-        yield [f"`{case_id}`", f"{ours * 1e3:.0f} ms", f"{theirs * 1e3:.0f} ms", f"{theirs / ours:.1f}x"]
+        yield [f"`{case_id}`", milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.1f}x"]
 
 
 def scaling_rows() -> Iterator[list[str]]:
-    yield ["Case", "Threads", "Time", "Working memory"]
+    """The peer's times show what the machine's cores give, which may share units or memory."""
+    yield ["Case", "Threads", "kassay", "Working memory", "PyTorch"]
     cores = len(os.sched_getaffinity(0))
     rows = [(f"rmsnorm/bf16/m={m},n=8192/normal", cores) for m in (2048, 20480)]
     for case_id, threads in [(MLA, 1), (MLA, cores), *rows]:
         environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-        taken, extra = subprocess.check_output([sys.executable, __file__, case_id], env=environment).split()
-        yield [f"`{case_id}`", str(threads), f"{float(taken) * 1e3:.0f} ms", f"{int(extra) / 1024:.0f} MiB"]
+        ours, extra, theirs = subprocess.check_output(
+            [sys.executable, __file__, case_id], env=environment
+        ).split()
+        yield [
+            f"`{case_id}`",
+            str(threads),
+            milliseconds(float(ours)),
+            f"{int(extra) / 1024:.0f} MiB",
+            milliseconds(float(theirs)),
+        ]
 
 
 def peak_kib() -> int:
@@ -86,4 +99,4 @@ if __name__ == "__main__":
     alone = Work(sys.argv[1])
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to what is resident now.
     before = peak_kib()
-    print(seconds(alone.with_kassay), peak_kib() - before)
+    print(seconds(alone.with_kassay), peak_kib() - before, seconds(alone.with_pytorch))

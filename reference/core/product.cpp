@@ -12,8 +12,7 @@
 namespace kassay {
 namespace {
 
-// Eigen picks its vectors when it is compiled, and spends a fifth of so small a product on packing. These
-// operands fit in the cache as they are.
+// Eigen picks its vectors when it is compiled, so it has only AVX2.
 #ifdef __x86_64__
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
 [[KASSAY_AVX512]] __m512d load(unsigned mask, const double* from) {
@@ -29,50 +28,76 @@ namespace {
   return _mm512_fmadd_ps(_mm512_set1_ps(a), b, c);
 }
 
-constexpr int kVectors = 4;
+// Up to 128 rows and four vectors' columns of b, side by side so that they stay in the first cache.
 template <class Scalar>
-constexpr Index kLanes = 64 / sizeof(Scalar);
+class Panel {
+ public:
+  static constexpr int kVectors = 4;
+  static constexpr Index kLanes = 64 / sizeof(Scalar), kWidth = kVectors * kLanes, kDepth = 128;
 
-template <int kRows, class Scalar>
-[[KASSAY_AVX512, gnu::flatten]] void multiply_tile(MatrixView<const Scalar> a, MatrixView<const Scalar> b,
-                                                   Product mode, MatrixView<Scalar> result, Index row,
-                                                   Index column) {
-  constexpr Index kWidth = kLanes<Scalar>;
-  const Scalar *left = a.data + row * a.stride, *right = b.data + column;
-  Scalar* out = result.data + row * result.stride + column;
-  unsigned exists[kVectors];
-  decltype(load(0, left)) sums[kRows][kVectors];
+  [[KASSAY_AVX512]] Panel(MatrixView<const Scalar> b, Index row, Index column)
+      : depth_(std::min(kDepth, b.rows - row)) {
+    for (int v = 0; v < kVectors; ++v)
+      exists_[v] = (1U << std::clamp<Index>(b.columns - column - v * kLanes, 0, kLanes)) - 1;
+    for (Index k = 0; k < depth_; ++k) {
 #pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
-    exists[v] = (1U << std::clamp<Index>(b.columns - column - v * kWidth, 0, kWidth)) - 1;
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i)
-      sums[i][v] = load(mode == Product::Add ? exists[v] : 0, out + i * result.stride + v * kWidth);
-  }
-  for (Index k = 0; k < a.columns; ++k) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const auto factors = load(exists[v], right + k * b.stride + v * kWidth);
-#pragma GCC unroll 6
-      for (int i = 0; i < kRows; ++i) sums[i][v] = fused(left[i * a.stride + k], factors, sums[i][v]);
+      for (int v = 0; v < kVectors; ++v)
+        vectors_[k][v] = load(exists_[v], b.data + (row + k) * b.stride + column + v * kLanes);
     }
   }
+
+  // For kRows rows of a and of the result, which begin at this panel's first row and first column.
+  template <int kRows>
+  [[KASSAY_AVX512, gnu::flatten]] void multiply(const Scalar* a, Index a_stride, Product mode, Scalar* result,
+                                                Index stride) const {
+    Vector sums[kRows][kVectors];
 #pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
+    for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) store(exists[v], out + i * result.stride + v * kWidth, sums[i][v]);
+      for (int i = 0; i < kRows; ++i)
+        sums[i][v] = load(mode == Product::Add ? exists_[v] : 0, result + i * stride + v * kLanes);
+    }
+    for (Index k = 0; k < depth_; ++k) {
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v)
+          sums[i][v] = fused(a[i * a_stride + k], vectors_[k][v], sums[i][v]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) store(exists_[v], result + i * stride + v * kLanes, sums[i][v]);
+    }
   }
-}
+
+ private:
+  using Vector = decltype(load(0, static_cast<const Scalar*>(nullptr)));
+
+  alignas(64) Vector vectors_[kDepth][kVectors];
+  unsigned exists_[kVectors];
+  Index depth_;
+};
 // NOLINTEND(modernize-avoid-c-arrays, portability-simd-intrinsics)
 
 template <class Scalar>
 void multiply_with_avx512(MatrixView<const Scalar> a, MatrixView<const Scalar> b, Product mode,
                           MatrixView<Scalar> result) {
-  for (Index column = 0; column < b.columns; column += kVectors * kLanes<Scalar>) {
-    Index row = 0;
-    for (; row + 6 <= a.rows; row += 6) multiply_tile<6>(a, b, mode, result, row, column);
-    for (; row + 2 <= a.rows; row += 2) multiply_tile<2>(a, b, mode, result, row, column);
-    if (row < a.rows) multiply_tile<1>(a, b, mode, result, row, column);
+  for (Index first = 0; first < b.rows; first += Panel<Scalar>::kDepth, mode = Product::Add) {
+    for (Index column = 0; column < b.columns; column += Panel<Scalar>::kWidth) {
+      const Panel<Scalar> panel(b, first, column);
+      Index row = 0;
+      const auto take_rows = [&]<int kRows>() {
+        for (; row + kRows <= a.rows; row += kRows) {
+          panel.template multiply<kRows>(a.data + row * a.stride + first, a.stride, mode,
+                                         result.data + row * result.stride + column, result.stride);
+        }
+      };
+      take_rows.template operator()<6>();
+      take_rows.template operator()<2>();
+      take_rows.template operator()<1>();
+    }
   }
 }
 #endif
@@ -90,7 +115,7 @@ template <class Scalar>
 void multiply(MatrixView<const Scalar> a, MatrixView<const Scalar> b, Product mode,
               MatrixView<Scalar> result) {
 #ifdef __x86_64__
-  if (uses_avx512()) return multiply_with_avx512(a, b, mode, result);
+  if (uses_avx512() && b.rows > 0) return multiply_with_avx512(a, b, mode, result);
 #endif
   if (mode == Product::Assign) as_eigen(result).setZero();
   as_eigen(result).noalias() += as_eigen(a) * as_eigen(b);

@@ -65,8 +65,8 @@ struct NonFinite {
 struct KeyTables {
   Doubles weights;  // [rows, keys], as are the next two
   Floats bounds, variances;
-  Doubles products;  // for one tile of keys, as are the next two
-  Floats scaled, sums;
+  Doubles products;  // for one tile of keys, as are the rest
+  Floats factors, scaled, sums;
 };
 
 class Block {
@@ -180,20 +180,24 @@ class Block {
 
   void add_tile(Index first, Index count) {
     const ConstPart<double> v = values_of(read_keys(first, count));
-    multiply<double>(weights_.middleCols(first, count), v, Product::Add, y_);
+    // Copied, because rows that lie a power of two apart evict each other from the cache.
+    tables_.products = weights_.middleCols(first, count);
+    multiply<double>(tables_.products, v, Product::Add, y_);
     peak_ = peak_.cwiseMax(y_.cwiseAbs());
 
     // Errors are summed in f32, on values scaled into its range and raised clear of its subnormals.
     const double unit = std::sqrt(*std::max_element(&v_norms_[first], &v_norms_[first] + count));
     if (unit == 0) return;
     largest_value_ = std::max(largest_value_, unit);
-    Floats &scaled = tables_.scaled, &sum = tables_.sums;
+    Floats &factors = tables_.factors, &scaled = tables_.scaled, &sum = tables_.sums;
     scaled = (v.array().abs() * (1 / unit)).max(0x1p-32).cast<float>();
     sum.resize(rows_, a_.values);
-    multiply<float>(bounds_.middleCols(first, count), scaled, Product::Assign, sum);
+    factors = bounds_.middleCols(first, count);
+    multiply<float>(factors, scaled, Product::Assign, sum);
     radius_ += sum.cast<double>() * (unit * (1 + roundings(2 * kKeyTile)));
     scaled = scaled.cwiseAbs2();
-    multiply<float>(variances_.middleCols(first, count), scaled, Product::Assign, sum);
+    factors = variances_.middleCols(first, count);
+    multiply<float>(factors, scaled, Product::Assign, sum);
     variance_ += sum.cast<double>() * (unit * unit);
   }
 

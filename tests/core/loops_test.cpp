@@ -27,7 +27,8 @@ TEST_CASE("a parallel loop visits each index once, and stops when told to") {
 TEST_CASE_TEMPLATE("a product of any shape is right, and leaves the gaps alone", Scalar, float, double) {
   for (Index trial = 0; trial < 60; ++trial) {
     const Random random = Random(5).fork(trial);
-    const Index m = 1 + random.below(0, 16), n = 1 + random.below(1, 140), depth = random.below(2, 20);
+    const Index m = 1 + random.below(0, 16), n = 1 + random.below(1, 140),
+                depth = trial % 20 == 0 ? 0 : random.below(2, 300);
     const auto filled = [&](Index rows, Index stride) {
       std::vector<Scalar> values(rows * stride);
       for (Index i = 0; i < std::ssize(values); ++i)
