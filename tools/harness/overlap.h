@@ -12,7 +12,7 @@
 
 namespace kassay {
 
-// One thread uses it. Its own starts with the first work, so an unused one may be forked.
+// Not thread-safe. Its thread starts with the first work, so a process may fork while it is unused.
 class Overlap {
  public:
   void generate_ahead(const Job& job);
