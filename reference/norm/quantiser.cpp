@@ -123,7 +123,9 @@ Interval Quantiser::quantise_row(IntervalRow& z, Span row, Index row_number) con
     });
     if (step_.relative > 0) z.fill(row, [&](Index i) { return step_.after(1, z[i]); });
   } else {
-    set_codes(anything());
+    // Golden files give these codes beside the scale, and the two must agree.
+    const Interval inverse_scale = exactly(applied.exact > 0 ? 1 / applied.exact : 0);
+    z.fill(row, [&](Index i) { return anything(code(z[i], inverse_scale, qmax_).exact); });
   }
   if (may_vanish) return any_finite(scale_type_, scale.exact);
   return inverse_stored_ ? inverse(scale) : scale;

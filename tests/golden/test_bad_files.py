@@ -57,9 +57,7 @@ def virtual_storage(case, name):
 
 
 def declared(shape):
-    return replace_x(
-        lambda case, name: case.create_dataset(name, shape, "f4", chunks=(1, 8))
-    )
+    return replace_x(lambda case, name: case.create_dataset(name, shape, "f4", chunks=(1, 8)))
 
 
 FAULTS = {
@@ -79,23 +77,17 @@ FAULTS = {
     'uint8, which is ambiguous; add the attribute dtype = "e4m3fn"': lambda case: put(
         case, "outputs/y", X.astype("u1"), "uint8"
     ),
-    'widened, add the attribute dtype = "bf16"': lambda case: put(
-        case, "outputs/y", Y.astype("f4")
-    ),
+    'widened, add the attribute dtype = "bf16"': lambda case: put(case, "outputs/y", Y.astype("f4")),
     "outputs/y: element [0, 0] is 0.1, which does not fit bf16": lambda case: put(
         case, "outputs/y", np.full(Y.shape, 0.1), "bf16"
     ),
-    "stored as f16 with dtype bf16": lambda case: put(
-        case, "outputs/y", Y.view("f2"), "bf16"
-    ),
+    "stored as f16 with dtype bf16": lambda case: put(case, "outputs/y", Y.view("f2"), "bf16"),
     "unknown dtype 'bf17'": lambda case: put(case, "inputs/x", X, "bf17"),
     "elements must be integers, floats": lambda case: put(case, "inputs/x", ["a", "b"]),
     "it has no shape": lambda case: put(case, "inputs/x", h5py.Empty("f4")),
     "it must be a dataset": replace_x(h5py.Group.create_group),
     "outputs must be a group": lambda case: put(case, "outputs", Y),
-    "(lzf), which is not installed": lambda case: put(
-        case, "inputs/x", X, "bf16", compression="lzf"
-    ),
+    "(lzf), which is not installed": lambda case: put(case, "inputs/x", X, "bf16", compression="lzf"),
     "and the limit is 16.0 GiB; --max-size": declared((2**20, 2**20)),
     "is too large": declared((2**31, 2**31)),
     "inputs/x: an external link is not followed": replace_x(external_link),
@@ -134,16 +126,12 @@ def test_a_file_that_is_still_open_is_named(tmp_path):
 
 def test_the_size_limit_can_be_moved(tmp_path):
     path = write_capture(tmp_path / "c.h5")
-    assert "is 480 B, and the limit is 479 B" in refusal(
-        "check", path, "--max-size", 479
-    )
+    assert "is 480 B, and the limit is 479 B" in refusal("check", path, "--max-size", 479)
     assert verify("check", path, "--max-size", "1KiB").returncode == 1
 
 
 def test_a_truncated_file_is_named(tmp_path):
-    save_file(
-        TENSORS, tmp_path / "c.safetensors", metadata={"op": "rmsnorm", "eps": "1e-5"}
-    )
+    save_file(TENSORS, tmp_path / "c.safetensors", metadata={"op": "rmsnorm", "eps": "1e-5"})
     for path in (
         write_capture(tmp_path / "c.h5"),
         write_golden(tmp_path / "g.h5", SMALL),
@@ -199,6 +187,8 @@ def test_random_damage_never_crashes_the_program(tmp_path, monkeypatch):
             damaged[at] = generator.randrange(256)
         path.write_bytes(damaged)
         result = verify("check", path)
-        if result.returncode not in (0, 1):
+        if result.returncode == 3:  # The damage put the whole case outside the op's domain.
+            assert "nothing was verified" in result.stdout
+        elif result.returncode not in (0, 1):
             assert result.returncode == 2, result.stderr
             assert result.stderr.count("\n") == 1 and str(path) in result.stderr

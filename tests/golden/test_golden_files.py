@@ -281,3 +281,8 @@ def test_a_file_from_another_processor_passes_the_audit(tmp_path):
     ids = ["mla_decode/bf16/q=1,kv=33+70+18,dim=72/constant", "ssm_scan/f16/len=70,heads=2,n=16,p=8/constant"]
     write_golden(tmp_path / "narrow.h5", *ids, env=os.environ | {"KASSAY_AVX512": "0"})
     assert report("check", tmp_path / "narrow.h5", "--audit")[0] == 0
+
+
+def test_values_pass_where_a_row_may_be_flushed(tmp_path):
+    golden = write_golden(tmp_path / "golden.h5", "add_rmsnorm_dynamicquant/bf16-i8/m=210,n=40/magnitudes")
+    assert report("check", golden, copy_values(golden, tmp_path / "outputs.h5"))[0] == 0
