@@ -89,8 +89,9 @@ std::function<double(Index row)> row_scales(const CaseBuilder& b) {
   }
   if (b.pattern() == "row-magnitudes") {
     // The sum must fit in T, and the sum of its squares in fp32.
-    const auto [lowest, highest] = b.dtype("T") == DType::F16 ? std::pair{-24, 10} : std::pair{-70, 48};
-    return [=, lowest = lowest, highest = highest](Index row) {
+    const bool is_f16 = b.dtype("T") == DType::F16;
+    const int lowest = is_f16 ? -24 : -70, highest = is_f16 ? 10 : 48;
+    return [=](Index row) {
       return power_of_two(row == 0 ? highest : lowest + random.below(row, highest - lowest + 1));
     };
   }
