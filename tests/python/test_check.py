@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import kassay
+from kassay._arrays import LONG_NAMES
 
 BF16 = ml_dtypes.bfloat16
 
@@ -89,6 +90,24 @@ def test_a_case_gives_its_inputs_and_parameters():
     inputs = case.inputs(tensors="numpy")
     y = kassay.reference(case.op, inputs, **case.parameters)["y"].value
     assert y.dtype == np.float16 and kassay.check(case.op, inputs, {"y": y}, **case.parameters)
+
+
+@pytest.mark.parametrize("op", sorted({case.op for case in kassay.cases()}))
+def test_the_reference_of_every_case_has_its_dtypes_and_passes(op):
+    for case in kassay.cases(op):
+        inputs = case.inputs(tensors="numpy")
+        expected = kassay.reference(op, inputs, dtypes=case.dtypes, **case.parameters)
+        outputs = {name: expected[name].value for name in case.dtypes}
+        assert {name: LONG_NAMES[dtype] for name, dtype in case.dtypes.items()} == {
+            name: value.dtype.name for name, value in outputs.items()
+        }, case
+        verdict = kassay.check(op, inputs, outputs, **case.parameters)
+        assert verdict, f"{case}\n{verdict}"
+
+
+def test_a_case_names_the_fp8_type_that_its_inputs_do_not():
+    case = kassay.Case("rmsnorm_dynamicquant/bf16-e4m3fnuz/m=2,n=8/normal")
+    assert case.dtypes == {"q": "e4m3fnuz", "yscale": "f32"}
 
 
 def test_reference_refuses_the_dtype_of_an_unknown_output(inputs):

@@ -150,6 +150,12 @@ void bind_judging(nb::module_& module) {
   module.def("check", check_arrays);
   module.def("reference", reference);
   module.def("case_inputs", case_inputs);
+  module.def("case_dtypes", [](const std::string& id) {
+    const Problem problem = instantiate(parse_case(id), 0);
+    Texts dtypes;
+    for (const auto& [name, type] : problem.outputs) dtypes[name] = name_of(type.dtype);
+    return dtypes;
+  });
   module.def("case_parameters", [](const std::string& id) {
     const Values parameters = instantiate(parse_case(id), 0).parameters;
     return Texts(parameters.begin(), parameters.end());

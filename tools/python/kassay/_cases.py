@@ -33,6 +33,11 @@ class Case(str):
         texts = _core.case_parameters(self.id)
         return {p.name: p.parse(texts[p.name]) for p in _core.find_op(self.op).parameters if p.name in texts}
 
+    @property
+    def dtypes(self) -> dict[str, str]:
+        """Of the case's outputs, as `reference` takes them. The inputs do not tell i8 from fp8."""
+        return _core.case_dtypes(self.id)
+
     def inputs(
         self, *, seed: int = 0, device: object = "cpu", tensors: str | None = None
     ) -> dict[str, Array]:
