@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kassay/compare/diagnosis.h"
-#include "kassay/compare/trial.h"
-#include "kassay/reference/core/codec.h"
-#include "kassay/reference/core/float_mode.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/parallel.h"
+#include "kassay/compare/diagnosis/diagnosis.h"
+#include "kassay/compare/judge/trial.h"
+#include "kassay/reference/formats/codec.h"
+#include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/parallel.h"
 
 namespace kassay {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "kassay/compare/policy.h"
-#include "kassay/compare/verdict.h"
+#include "kassay/compare/judge/policy.h"
+#include "kassay/compare/judge/verdict.h"
 
 namespace kassay {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <bitset>
 
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/random.h"
 
 namespace kassay {
 namespace {

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "kassay/compare/verdict.h"
-#include "kassay/reference/core/oracle.h"
+#include "kassay/compare/judge/verdict.h"
+#include "kassay/reference/op/oracle.h"
 
 namespace kassay {
 

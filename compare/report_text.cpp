@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "kassay/compare/failure_groups.h"
-#include "kassay/compare/gate_text.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/compare/diagnosis/failure_groups.h"
+#include "kassay/compare/gate/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "kassay/compare/report.h"
+#include "kassay/compare/report/report.h"
 
 namespace kassay {
 

@@ -1,7 +1,7 @@
 find_package(HDF5 1.10.5 REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(kassay_golden STATIC ${sources})
 kassay_layer(kassay_golden golden)
 kassay_numeric(kassay_golden)

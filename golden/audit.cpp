@@ -4,9 +4,9 @@
 
 #include <mutex>
 
-#include "kassay/golden/slabs.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/parallel.h"
+#include "kassay/golden/hdf5/slabs.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/parallel.h"
 
 namespace kassay {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "kassay/golden/format.h"
-#include "kassay/golden/slabs.h"
-#include "kassay/reference/core/op.h"
+#include "kassay/golden/hdf5/slabs.h"
+#include "kassay/reference/op/op.h"
 
 namespace kassay {
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 

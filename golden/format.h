@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "kassay/reference/core/tensor.h"
+#include "kassay/reference/formats/tensor.h"
 
 namespace kassay {
 

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <random>
 
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 

@@ -8,10 +8,10 @@
 
 #include "kassay/golden/container.h"
 #include "kassay/golden/file_error.h"
-#include "kassay/golden/slab_cache.h"
+#include "kassay/golden/hdf5/slab_cache.h"
 #include "kassay/golden/stored_dtype.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {

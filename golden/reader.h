@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kassay/golden/format.h"
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay {
 

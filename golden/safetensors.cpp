@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kassay/golden/container.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kassay/reference/core/codec.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/formats/codec.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {

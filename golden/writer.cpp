@@ -1,10 +1,10 @@
 #include "kassay/golden/writer.h"
 
-#include "kassay/golden/dataset.h"
-#include "kassay/golden/expected_writer.h"
+#include "kassay/golden/hdf5/dataset.h"
+#include "kassay/golden/hdf5/expected_writer.h"
 #include "kassay/golden/file_error.h"
-#include "kassay/reference/core/parallel.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/parallel.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kassay/reference/core/op.h"
+#include "kassay/reference/op/op.h"
 
 namespace kassay {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "kassay/reference/core/tensor.h"
+#include "kassay/reference/formats/tensor.h"
 
 namespace kassay::diagnosis {
 

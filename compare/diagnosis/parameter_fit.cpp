@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "kassay/compare/diagnosis/probe.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/compare/diagnosis/causes/probe.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::diagnosis {
 namespace {

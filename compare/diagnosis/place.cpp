@@ -7,7 +7,7 @@
 #include <set>
 
 #include "kassay/compare/diagnosis/wording.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::diagnosis {
 namespace {

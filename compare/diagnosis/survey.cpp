@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "kassay/compare/noise.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/random.h"
 
 namespace kassay::diagnosis {
 namespace {

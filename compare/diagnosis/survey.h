@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kassay/compare/diagnosis/footprint.h"
-#include "kassay/compare/trial.h"
+#include "kassay/compare/judge/trial.h"
 
 namespace kassay::diagnosis {
 

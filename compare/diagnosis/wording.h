@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kassay/reference/core/tensor.h"
+#include "kassay/reference/formats/tensor.h"
 
 namespace kassay::diagnosis {
 

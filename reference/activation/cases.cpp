@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/codec.h"
-#include "kassay/reference/core/patterns.h"
+#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/formats/codec.h"
+#include "kassay/reference/cases/patterns.h"
 
 namespace kassay::activation {
 namespace {

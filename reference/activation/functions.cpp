@@ -5,7 +5,7 @@
 #include <mutex>
 #include <numbers>
 
-#include "kassay/reference/core/codec.h"
+#include "kassay/reference/formats/codec.h"
 
 namespace kassay::activation {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "kassay/reference/core/oracle.h"
-#include "kassay/reference/core/variant.h"
+#include "kassay/reference/op/oracle.h"
+#include "kassay/reference/op/variant.h"
 
 namespace kassay::activation {
 

@@ -3,7 +3,7 @@
 
 #include "kassay/reference/activation/cases.h"
 #include "kassay/reference/activation/oracle.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {

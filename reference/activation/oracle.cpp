@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kassay/reference/core/codec.h"
+#include "kassay/reference/formats/codec.h"
 
 namespace kassay::activation {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kassay/reference/activation/functions.h"
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::activation {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/core/case_builder.h"
+#include "kassay/reference/cases/case_builder.h"
 
 namespace kassay::allreduce {
 namespace {

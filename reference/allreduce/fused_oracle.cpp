@@ -2,7 +2,7 @@
 
 #include "kassay/reference/allreduce/fused_sum.h"
 #include "kassay/reference/allreduce/oracle.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::allreduce {

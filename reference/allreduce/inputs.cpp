@@ -3,9 +3,9 @@
 #include <array>
 
 #include "kassay/reference/allreduce/sum.h"
-#include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/patterns.h"
+#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/patterns.h"
 
 namespace kassay::allreduce {
 namespace {

@@ -5,7 +5,7 @@
 #include "kassay/reference/allreduce/inputs.h"
 #include "kassay/reference/allreduce/oracle.h"
 #include "kassay/reference/allreduce/sum.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay {

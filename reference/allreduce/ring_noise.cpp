@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/random.h"
 
 namespace kassay::allreduce {
 namespace {

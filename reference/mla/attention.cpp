@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 
-#include "kassay/reference/core/product.h"
+#include "kassay/reference/support/product.h"
 
 namespace kassay::mla {
 namespace {

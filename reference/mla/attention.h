@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kassay/reference/core/oracle.h"
+#include "kassay/reference/op/oracle.h"
 #include "kassay/reference/mla/softmax.h"
 
 namespace kassay::mla {

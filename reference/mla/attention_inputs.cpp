@@ -4,8 +4,8 @@
 #include <array>
 #include <memory>
 
-#include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/mla/batch.h"
 #include "kassay/reference/mla/inputs.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kassay/reference/core/case_builder.h"
+#include "kassay/reference/cases/case_builder.h"
 
 namespace kassay::mla {
 

@@ -1,7 +1,7 @@
 // The settings and patterns of case ids, and the inputs that they give.
 #pragma once
 
-#include "kassay/reference/core/op.h"
+#include "kassay/reference/op/op.h"
 
 namespace kassay::mla {
 

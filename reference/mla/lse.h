@@ -4,7 +4,7 @@
 #include <numbers>
 #include <string>
 
-#include "kassay/reference/core/interval.h"
+#include "kassay/reference/error/interval.h"
 
 namespace kassay::mla {
 

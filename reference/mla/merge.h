@@ -1,7 +1,7 @@
 // Merging the splits of attention: out = Σ w·split_out, with w = softmax(split_lse).
 #pragma once
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::mla {
 

@@ -1,4 +1,4 @@
-#include "kassay/reference/core/case_builder.h"
+#include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/mla/inputs.h"
 
 namespace kassay::mla {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/mla/batch.h"
 #include "kassay/reference/mla/lse.h"
 #include "kassay/reference/mla/merge.h"

@@ -1,7 +1,7 @@
 // Multi-head latent attention in its absorbed form, over a paged cache.
 #include <fmt/core.h>
 
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/mla/cases.h"
 #include "kassay/reference/mla/inputs.h"
 #include "kassay/reference/mla/merge.h"

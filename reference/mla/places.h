@@ -1,7 +1,7 @@
 // The words in which a diagnosis says where attention went wrong.
 #pragma once
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::mla {
 

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "kassay/reference/core/interval.h"
-#include "kassay/reference/core/tensor.h"
-#include "kassay/reference/core/variant.h"
+#include "kassay/reference/error/interval.h"
+#include "kassay/reference/formats/tensor.h"
+#include "kassay/reference/op/variant.h"
 
 namespace kassay::mla {
 

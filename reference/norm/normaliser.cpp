@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kassay/reference/core/codec.h"
+#include "kassay/reference/formats/codec.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {

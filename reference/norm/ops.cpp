@@ -1,8 +1,8 @@
 // The seven RMSNorm ops.
 #include <fmt/core.h>
 
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/norm/cases.h"
 #include "kassay/reference/norm/oracle.h"
 #include "kassay/reference/norm/row.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/norm/row.h"
 
 namespace kassay::norm {

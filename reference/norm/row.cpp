@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::norm {
 

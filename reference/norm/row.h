@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::norm {
 

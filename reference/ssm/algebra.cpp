@@ -1,6 +1,6 @@
 #include "kassay/reference/ssm/algebra.h"
 
-#include "kassay/reference/core/product.h"
+#include "kassay/reference/support/product.h"
 #include "kassay/reference/ssm/errors.h"
 
 namespace kassay::ssm {

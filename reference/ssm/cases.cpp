@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::ssm {
 namespace {

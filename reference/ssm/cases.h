@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kassay/reference/core/op.h"
+#include "kassay/reference/op/op.h"
 
 namespace kassay::ssm {
 

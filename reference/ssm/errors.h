@@ -1,8 +1,8 @@
 // Error terms that several ops of the family share.
 #pragma once
 
-#include "kassay/reference/core/interval.h"
-#include "kassay/reference/core/tensor.h"
+#include "kassay/reference/error/interval.h"
+#include "kassay/reference/formats/tensor.h"
 
 namespace kassay::ssm {
 

@@ -3,10 +3,10 @@
 #include <array>
 #include <numeric>
 
-#include "kassay/reference/core/case_builder.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/patterns.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/patterns.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/ssm/batch.h"
 #include "kassay/reference/ssm/cases.h"
 #include "kassay/reference/ssm/validation.h"

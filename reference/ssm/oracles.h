@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::ssm {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kassay/reference/core/problem.h"
+#include "kassay/reference/op/problem.h"
 
 namespace kassay::ssm {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/random.h"
 #include "kassay/reference/ssm/batch.h"
 #include "kassay/reference/ssm/oracles.h"
 #include "kassay/reference/ssm/readout.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/reference/ssm/batch.h"
 
 namespace kassay::ssm {

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 #include "support/oracles.h"
 #include "support/real.h"
 

@@ -2,8 +2,8 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/random.h"
 #include "support/oracles.h"
 #include "support/real.h"
 

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/random.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/random.h"
+#include "kassay/reference/support/text.h"
 #include "support/errors.h"
 #include "support/oracles.h"
 

@@ -1,7 +1,7 @@
 // The diagnosis on outputs that are spoilt by hand, and the grouping and shrinking of made-up failures.
 #include <doctest/doctest.h>
 
-#include "kassay/compare/failure_groups.h"
+#include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/harness/shrink.h"
 #include "kassay/reference/catalogue.h"

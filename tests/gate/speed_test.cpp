@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "kassay/compare/gate_speed.h"
+#include "kassay/compare/gate/speed.h"
 
 namespace kassay::test {
 namespace {

@@ -12,9 +12,9 @@
 
 #include "kassay/golden/reader.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/case.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/case.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/cases/random.h"
 
 namespace kassay {
 namespace {

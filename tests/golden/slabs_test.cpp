@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "kassay/golden/slab_cache.h"
-#include "kassay/reference/core/parallel.h"
+#include "kassay/golden/hdf5/slab_cache.h"
+#include "kassay/reference/support/parallel.h"
 
 namespace kassay {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <doctest/doctest.h>
 
-#include "kassay/compare/report_json.h"
+#include "kassay/compare/report/json.h"
 #include "kassay/device/discovery.h"
-#include "kassay/harness/bench.h"
+#include "kassay/harness/call/bench.h"
 #include "kassay/harness/overlap.h"
 #include "support/errors.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kassay/compare/report_json.h"
+#include "kassay/compare/report/json.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/catalogue.h"
 #include "support/errors.h"

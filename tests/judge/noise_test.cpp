@@ -1,7 +1,7 @@
 // The statistics on an op of known noise, whose interval is too wide to catch anything.
 #include <doctest/doctest.h>
 
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/random.h"
 #include "support/oracles.h"
 
 namespace kassay::test {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 #include "support/oracles.h"
 
 namespace kassay::test {

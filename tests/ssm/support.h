@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/random.h"
+#include "kassay/reference/cases/random.h"
 #include "support/oracles.h"
 
 namespace kassay::test {

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 #include "support.h"
 
 namespace kassay::test {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 // NOLINTNEXTLINE(cppcoreguidelines-macro-usage): a failure should show the caller's line.
 #define CHECK_MENTIONS(text, part)                     \

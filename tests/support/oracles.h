@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kassay/compare/judge.h"
-#include "kassay/reference/core/case.h"
+#include "kassay/reference/cases/case.h"
 
 namespace kassay::test {
 

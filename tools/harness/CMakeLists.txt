@@ -2,7 +2,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(kassay_harness STATIC ${sources})
 kassay_layer(kassay_harness harness)
 target_link_libraries(kassay_harness PUBLIC kassay_compare kassay_device kassay_golden

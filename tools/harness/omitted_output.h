@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "kassay/harness/job.h"
+#include "kassay/harness/plan/job.h"
 
 namespace kassay {
 

@@ -1,6 +1,6 @@
 #include "kassay/harness/overlap.h"
 
-#include "kassay/harness/workset.h"
+#include "kassay/harness/call/workset.h"
 
 namespace kassay {
 namespace {

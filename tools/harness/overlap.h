@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "kassay/harness/job.h"
+#include "kassay/harness/plan/job.h"
 
 namespace kassay {
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "kassay/golden/file_error.h"
-#include "kassay/harness/execution.h"
+#include "kassay/harness/call/execution.h"
 #include "kassay/harness/omitted_output.h"
 #include "kassay/harness/overlap.h"
-#include "kassay/harness/repeat.h"
-#include "kassay/reference/core/float_mode.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/harness/call/repeat.h"
+#include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {

@@ -1,8 +1,8 @@
 // Runs one case on a device and judges it.
 #pragma once
 
-#include "kassay/harness/job.h"
-#include "kassay/harness/target.h"
+#include "kassay/harness/plan/job.h"
+#include "kassay/harness/plan/target.h"
 
 namespace kassay {
 

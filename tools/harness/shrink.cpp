@@ -7,10 +7,10 @@
 #include <chrono>
 #include <set>
 
-#include "kassay/compare/diagnosis.h"
-#include "kassay/compare/failure_groups.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/compare/diagnosis/diagnosis.h"
+#include "kassay/compare/diagnosis/failure_groups.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {

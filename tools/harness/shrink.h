@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "kassay/compare/report.h"
-#include "kassay/reference/core/case.h"
+#include "kassay/compare/report/report.h"
+#include "kassay/reference/cases/case.h"
 
 namespace kassay {
 

@@ -5,7 +5,7 @@
 #include <climits>
 #include <thread>
 
-#include "kassay/harness/rank_process.h"
+#include "kassay/harness/process/rank_process.h"
 
 namespace kassay {
 namespace {

@@ -13,7 +13,7 @@
 #include <memory>
 #include <string>
 
-#include "kassay/reference/core/knob.h"
+#include "kassay/reference/op/knob.h"
 
 namespace kassay::python {
 

@@ -2,8 +2,8 @@
 #include "kassay/reference/catalogue.h"
 
 #include "bindings.h"
-#include "kassay/harness/selection.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/harness/plan/selection.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::python {
 namespace {

@@ -2,15 +2,15 @@
 #include <algorithm>
 
 #include "bindings.h"
-#include "kassay/compare/report_json.h"
+#include "kassay/compare/report/json.h"
 #include "kassay/compare/report_text.h"
-#include "kassay/harness/files.h"
+#include "kassay/harness/files/files.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/codec.h"
-#include "kassay/reference/core/float_mode.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/parallel.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/formats/codec.h"
+#include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/parallel.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::python {
 namespace {

@@ -3,7 +3,7 @@
 #include "bindings.h"
 #include "kassay/device/discovery.h"
 #include "kassay/device/host/memory.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::python {
 

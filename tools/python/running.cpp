@@ -2,16 +2,16 @@
 #include <algorithm>
 
 #include "bindings.h"
-#include "kassay/compare/report_html.h"
-#include "kassay/compare/report_json.h"
-#include "kassay/compare/report_junit.h"
+#include "kassay/compare/report/html.h"
+#include "kassay/compare/report/json.h"
+#include "kassay/compare/report/junit.h"
 #include "kassay/compare/report_text.h"
-#include "kassay/harness/digest.h"
-#include "kassay/harness/ranks.h"
+#include "kassay/harness/call/digest.h"
+#include "kassay/harness/process/ranks.h"
 #include "kassay/harness/run_job.h"
-#include "kassay/harness/text_file.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/verify/commands.h"
+#include "kassay/harness/files/text_file.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/verify/commands/commands.h"
 #include "target.h"
 
 namespace kassay::python {

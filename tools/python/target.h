@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "kassay/harness/target.h"
+#include "kassay/harness/plan/target.h"
 
 namespace kassay::python {
 

@@ -5,8 +5,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kassay/golden/format.h"
-#include "kassay/harness/selection.h"
+#include "kassay/harness/plan/selection.h"
 #include "kassay/verify/program.h"
 
 namespace kassay::cli {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <mutex>
 
-#include "kassay/harness/worker.h"
+#include "kassay/harness/process/worker.h"
 
 namespace kassay::cli {
 

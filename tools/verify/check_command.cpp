@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "kassay/harness/files.h"
+#include "kassay/harness/files/files.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 #include "kassay/verify/byte_progress.h"
-#include "kassay/verify/commands.h"
+#include "kassay/verify/commands/commands.h"
 #include "kassay/verify/damage_guard.h"
 #include "kassay/verify/reporter.h"
 #include "kassay/verify/run_files.h"

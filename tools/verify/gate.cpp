@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "kassay/compare/report_json.h"
-#include "kassay/harness/digest.h"
-#include "kassay/harness/text_file.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/compare/report/json.h"
+#include "kassay/harness/call/digest.h"
+#include "kassay/harness/files/text_file.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::cli {
 namespace {

@@ -1,8 +1,8 @@
 // What --baseline and --known-failures add to a report.
 #pragma once
 
-#include "kassay/compare/gate.h"
-#include "kassay/compare/known_failures.h"
+#include "kassay/compare/gate/gate.h"
+#include "kassay/compare/gate/known_failures.h"
 #include "kassay/verify/arguments.h"
 
 namespace kassay::cli {

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "kassay/harness/selection.h"
+#include "kassay/harness/plan/selection.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::cli {
 namespace {

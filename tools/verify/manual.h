@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "kassay/reference/core/op.h"
+#include "kassay/reference/op/op.h"
 
 namespace kassay::cli {
 

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include "kassay/compare/report_text.h"
-#include "kassay/harness/rank_process.h"
-#include "kassay/harness/worker.h"
-#include "kassay/reference/core/text.h"
-#include "kassay/verify/commands.h"
+#include "kassay/harness/process/rank_process.h"
+#include "kassay/harness/process/worker.h"
+#include "kassay/reference/support/text.h"
+#include "kassay/verify/commands/commands.h"
 
 namespace kassay::cli {
 namespace {

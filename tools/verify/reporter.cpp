@@ -4,13 +4,13 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "kassay/compare/report_html.h"
-#include "kassay/compare/report_json.h"
-#include "kassay/compare/report_junit.h"
-#include "kassay/compare/report_markdown.h"
+#include "kassay/compare/report/html.h"
+#include "kassay/compare/report/json.h"
+#include "kassay/compare/report/junit.h"
+#include "kassay/compare/report/markdown.h"
 #include "kassay/compare/report_text.h"
-#include "kassay/harness/text_file.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/harness/files/text_file.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::cli {
 namespace {

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "kassay/harness/bench.h"
-#include "kassay/harness/digest.h"
+#include "kassay/harness/call/bench.h"
+#include "kassay/harness/call/digest.h"
 #include "kassay/harness/overlap.h"
-#include "kassay/harness/shard.h"
+#include "kassay/harness/plan/shard.h"
 #include "kassay/harness/shrink.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/input_error.h"
-#include "kassay/verify/commands.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/verify/commands/commands.h"
 
 namespace kassay::cli {
 namespace {

@@ -1,7 +1,7 @@
 // What a run in one process shares with one under MPI.
 #pragma once
 
-#include "kassay/harness/worker.h"
+#include "kassay/harness/process/worker.h"
 #include "kassay/verify/reporter.h"
 #include "kassay/verify/run_files.h"
 

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "kassay/compare/report_text.h"
-#include "kassay/harness/files_golden.h"
-#include "kassay/reference/core/input_error.h"
+#include "kassay/harness/files/golden.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::cli {
 

@@ -1,8 +1,8 @@
 // What --golden and --save-failures add to a run.
 #pragma once
 
-#include "kassay/harness/files.h"
-#include "kassay/harness/files_failures.h"
+#include "kassay/harness/files/files.h"
+#include "kassay/harness/files/failures.h"
 #include "kassay/verify/arguments.h"
 #include "kassay/verify/damage_guard.h"
 

@@ -6,9 +6,9 @@
 
 #include "kassay/device/discovery.h"
 #include "kassay/harness/shrink.h"
-#include "kassay/harness/worker.h"
+#include "kassay/harness/process/worker.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::detection {
 namespace {

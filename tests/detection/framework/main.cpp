@@ -7,7 +7,7 @@
 
 #include "framework/table.h"
 #include "kassay/reference/catalogue.h"
-#include "kassay/reference/core/text.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::detection {
 namespace {

@@ -1,0 +1,214 @@
+#include "kassay/compare/report/html.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "kassay/compare/diagnosis/failure_groups.h"
+#include "kassay/compare/gate/text.h"
+#include "kassay/compare/report/charts.h"
+#include "kassay/compare/report/style.h"
+#include "kassay/compare/report_text.h"
+#include "kassay/reference/support/text.h"
+
+namespace kassay {
+namespace {
+
+// Beyond its example, a group shows the maps of so many cases.
+constexpr std::size_t kMoreMaps = 4;
+
+// All text from a report goes through here.
+std::string escaped(std::string_view text) {
+  std::vector<std::string> lines;
+  for (const std::string& line : split(text, '\n')) {
+    std::string& safe = lines.emplace_back();
+    for (const char c : printable(line)) {
+      if (contains(std::string_view("&<>\"'"), c)) {
+        safe += fmt::format("&#{};", int{c});
+      } else {
+        safe += c;
+      }
+    }
+  }
+  return join(lines, "\n");
+}
+
+// Nothing if there is no text.
+std::string element(const char* tag, const char* kind, std::string_view text) {
+  return text.empty() ? "" : fmt::format("<{0} class=\"{1}\">{2}</{0}>\n", tag, kind, escaped(text));
+}
+
+std::string command(const char* title, const std::string& text) {
+  return text.empty() ? "" : fmt::format("<p>{}: <code>{}</code></p>\n", title, escaped(text));
+}
+
+std::string figure(const std::string& svg, const std::string& caption) {
+  return fmt::format("<figure>{}<figcaption>{}</figcaption></figure>\n", svg, caption);
+}
+
+// "bf16-e4m3fn", where the id is a case's.
+std::string dtypes_of(const CaseResult& result) {
+  const std::vector<std::string> parts = split(result.id, '/');
+  if (parts.size() < 2 || parts[0] != result.op) return "as given";
+  const std::vector<std::string> names = split(parts[1], '-');
+  const auto is_dtype = [](const std::string& name) { return find_dtype(name).has_value(); };
+  return !names.empty() && std::ranges::all_of(names, is_dtype) ? parts[1] : "as given";
+}
+
+std::string format_cell(const std::map<Status, Index>& counts, std::size_t op) {
+  if (counts.empty()) return "<td></td>";
+  const Status status = counts.contains(Status::Fail) ? Status::Fail : counts.begin()->first;
+  Index total = 0;
+  for (const auto& [each, count] : counts) total += count;
+  const Index count = counts.at(status);
+  return fmt::format(R"(<td class="{0}"><a href="#op{1}">{2}{3} {0}</a></td>)", name_of(status), op, count,
+                     count == total ? "" : fmt::format("/{}", total));
+}
+
+std::string format_matrix(const Report& report) {
+  std::map<std::string, std::map<std::string, std::map<Status, Index>>> counts;
+  std::vector<std::string> columns;
+  for (const CaseResult& result : report.cases) {
+    const std::string dtypes = dtypes_of(result);
+    if (!contains(columns, dtypes)) columns.push_back(dtypes);
+    ++counts[result.op][dtypes][result.status];
+  }
+  std::ranges::sort(columns, {},
+                    [](const std::string& name) { return std::pair(contains(name, '-'), name); });
+  std::string html =
+      "<h2>Ops by dtype</h2>\n<div class=\"scroll\"><table id=\"matrix\"><thead><tr><th>op</th>";
+  for (const std::string& column : columns) html += "<th>" + escaped(column) + "</th>";
+  html += "</tr></thead><tbody>\n";
+  const std::vector<std::string> ops = report.ops();
+  for (std::size_t op = 0; op < ops.size(); ++op) {
+    html += "<tr><th>" + escaped(ops[op]) + "</th>";
+    for (const std::string& column : columns) html += format_cell(counts[ops[op]][column], op);
+    html += "</tr>\n";
+  }
+  return html + "</tbody></table></div>\n";
+}
+
+std::string format_maps(const CaseResult& result) {
+  constexpr const char* kLegend =
+      R"(<span class="right">■</span> right <span class="wrong1">■</span><span class="wrong4">■</span> )"
+      R"(some to all wrong <span class="unwritten">■</span> never written <span class="unjudged">■</span> not judged)";
+  std::string html;
+  for (const ErrorPicture& picture : result.verdict.pictures) {
+    if (picture.map.empty()) continue;
+    html += figure(html::draw_map(picture), escaped(picture.output) + ": " + kLegend) +
+            figure(html::draw_histogram(picture.histogram),
+                   escaped(picture.output) + ": error against its bound");
+  }
+  return html.empty() ? "" : "<div class=\"figures\">" + html + "</div>\n";
+}
+
+std::string format_one_failure(const CaseResult& result, const std::string& group, bool maps) {
+  return element("h3", "fail", result.id) + element("p", "diagnosis", result.verdict.diagnosis) +
+         element("p", "when", group) + element("pre", "reason", result.reason()) +
+         (maps ? format_maps(result) : "") + command("Rerun", result.repro) +
+         command("Smallest", result.smallest ? result.smallest->repro : "");
+}
+
+std::string format_failures(const Report& report) {
+  std::string html;
+  for (const FailureGroup& group : group_failures(report)) {
+    html += "<article class=\"failure\">" +
+            format_one_failure(report.cases[group.cases.front()], describe_group(group), true);
+    if (group.cases.size() > 1) {
+      html += fmt::format("<details><summary>{} more</summary>\n", group.cases.size() - 1);
+      for (std::size_t i = 1; i < group.cases.size(); ++i)
+        html += format_one_failure(report.cases[group.cases[i]], "", i <= kMoreMaps);
+      html += "</details>";
+    }
+    html += "</article>\n";
+  }
+  return html.empty() ? "" : "<h2>Failures</h2>\n" + html;
+}
+
+// The pictures of all of an op's cases, added up.
+std::string format_charts(const std::vector<const CaseResult*>& cases) {
+  std::map<std::string, std::vector<Index>> histograms;
+  std::map<std::string, std::string> curves;  // by the input's dtype
+  for (const CaseResult* result : cases) {
+    for (const ErrorPicture& picture : result->verdict.pictures) {
+      std::vector<Index>& sum = histograms.try_emplace(picture.output, kErrorBins).first->second;
+      for (std::size_t i = 0; i < std::min(sum.size(), picture.histogram.size()); ++i)
+        sum[i] += picture.histogram[i];
+      if (std::ssize(picture.curve) != kCurveSteps) continue;
+      std::string& worst =
+          curves.try_emplace(split(dtypes_of(*result), '-').front(), picture.curve).first->second;
+      std::ranges::transform(worst, picture.curve, worst.begin(), std::ranges::max);
+    }
+  }
+  std::string html;
+  for (const auto& [output, histogram] : histograms)
+    html += figure(html::draw_histogram(histogram), escaped(output) + ": error against its bound");
+  std::vector<std::string> series;
+  std::string legend;
+  for (const auto& [dtype, curve] : curves) {
+    legend += fmt::format(R"( <span class="series{}">■</span> {})", series.size(), escaped(dtype));
+    series.push_back(curve);
+  }
+  if (!series.empty()) html += figure(html::draw_curves(series), "error against input:" + legend);
+  return "<div class=\"figures\">" + html + "</div>\n";
+}
+
+std::string format_cases(const std::vector<const CaseResult*>& cases) {
+  std::string html =
+      fmt::format("<details><summary>Cases and their commands ({})</summary><table>\n", cases.size());
+  for (const CaseResult* result : cases) {
+    const std::string note = result->status == Status::Skip ? result->skip_reason
+                             : result->verdict.weak()       ? "weak: all zeros would lie in its intervals too"
+                                                            : "";
+    html += fmt::format("<tr><td class=\"status {0}\">{0}</td><td><code>{1}</code>{2}</td></tr>\n",
+                        name_of(result->status), escaped(result->repro.empty() ? result->id : result->repro),
+                        element("p", "note", note));
+  }
+  return html + "</table></details>\n";
+}
+
+std::string format_ops(const Report& report) {
+  std::string html =
+      "<h2>Errors by op</h2>\n<p class=\"note\">An element's bound is the distance from its exact value to "
+      "the end of "
+      "its interval, plus the last rounding. Errors above 1 are wrong. Large outputs are drawn from a "
+      "sample.</p>\n";
+  const std::vector<std::string> ops = report.ops();
+  for (std::size_t op = 0; op < ops.size(); ++op) {
+    std::vector<const CaseResult*> cases;
+    for (const CaseResult& result : report.cases) {
+      if (result.op == ops[op]) cases.push_back(&result);
+    }
+    const std::string conventions = join(report.conventions(ops[op]));
+    html += fmt::format(
+        "<article id=\"op{}\">{}{}{}{}</article>\n", op, element("h3", "op", ops[op]),
+        element("p", "note", conventions.empty() ? "" : "Passing cases follow " + conventions + "."),
+        format_charts(cases), format_cases(cases));
+  }
+  return html;
+}
+
+}  // namespace
+
+std::string to_html(const Report& report) {
+  const Summary counts = report.summary();
+  const ExitStatus outcome = exit_status(report);
+  const Status status = outcome == kFailed ? Status::Fail : outcome == kPassed ? Status::Pass : Status::Skip;
+  const std::string title =
+      fmt::format("kassay: {} passed, {} failed, {} skipped{}{}", counts.passed, counts.failed,
+                  counts.skipped, counts.regressed > 0 ? fmt::format(", {} regressed", counts.regressed) : "",
+                  report.device.emulated ? " (emulated)" : "");
+  return fmt::format(
+      R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{}</title><style>{}</style></head><body>
+{}{}{}{}{}</body></html>
+)",
+      escaped(title), html::kStyle, element("h1", name_of(status).c_str(), title),
+      element("pre", "note", format_header(report) + format_caveats(report) + format_gate(report, 100)),
+      format_matrix(report), format_failures(report), format_ops(report));
+}
+
+}  // namespace kassay

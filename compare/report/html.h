@@ -1,0 +1,13 @@
+// A report as one web page that needs no other file and no script.
+#pragma once
+
+#include <string>
+
+#include "kassay/compare/report/report.h"
+
+namespace kassay {
+
+// Its charts need the run to have been judged with JudgeOptions::pictures.
+std::string to_html(const Report& report);
+
+}  // namespace kassay

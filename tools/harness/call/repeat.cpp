@@ -1,0 +1,85 @@
+#include "kassay/harness/call/repeat.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "kassay/harness/call/buffer.h"
+#include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/support/parallel.h"
+
+namespace kassay {
+namespace {
+
+// The pieces of `spans` in which two dense tensors differ, in order.
+Spans differing_pieces(const Tensor& a, const Tensor& b, const Spans& spans) {
+  Spans pieces = cut_up(spans, Index{1} << 16);
+  const Index width = bytes_of(a.dtype());
+  parallel_for(std::ssize(pieces), [&](Index i) {
+    auto& [begin, end] = pieces[i];
+    if (std::memcmp(a.data() + begin * width, b.data() + begin * width, (end - begin) * width) == 0)
+      end = begin;
+  });
+  return normalised(std::move(pieces));
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) { return differing_pieces(a, b, {{0, a.size()}}).empty(); }
+
+}  // namespace
+
+std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run, Observed& finite_run) {
+  std::optional<Difference> found;
+  for (const auto& [name, tensor] : nan_run.outputs) {
+    const Index width = bytes_of(tensor.dtype());
+    const std::byte *a = tensor.data(), *b = finite_run.outputs.at(name).data();
+    const std::uint32_t a_poison = poison_word(Poison::NaN, tensor.dtype(), true);
+    const std::uint32_t b_poison = poison_word(Poison::Finite, tensor.dtype(), true);
+    Spans unwritten;
+    Difference difference{name};
+    const auto compare_element = [&](Index i) {
+      if (std::memcmp(a + i * width, b + i * width, width) == 0) return;
+      if (std::memcmp(a + i * width, &a_poison, width) != 0 ||
+          std::memcmp(b + i * width, &b_poison, width) != 0) {
+        if (difference.count++ == 0) difference.first = i;
+      } else if (!unwritten.empty() && unwritten.back().end == i) {
+        ++unwritten.back().end;
+      } else {
+        unwritten.push_back({i, i + 1});
+      }
+    };
+    for (const Span& span : differing_pieces(tensor, finite_run.outputs.at(name), problem.live(name))) {
+      for (Index i = span.begin; i < span.end; ++i) compare_element(i);
+    }
+    if (!unwritten.empty()) nan_run.unwritten[name] = finite_run.unwritten[name] = unwritten;
+    if (difference.count > 0 && !found) found = difference;
+  }
+  return found;
+}
+
+Finding explain_difference(const Difference& difference, const Observed& nan_run, const Observed& finite_run,
+                           const Observed& again) {
+  const IeeeMode ieee;
+  const std::string& name = difference.output;
+  const Tensor& first = nan_run.outputs.at(name);
+  const std::string element = name + format_shape(unflatten(difference.first, first.shape()));
+  const double a = first.at(difference.first), b = finite_run.outputs.at(name).at(difference.first);
+  if (const Tensor& third = again.outputs.at(name); !same_bits(first, third)) {
+    const char* settles =
+        same_bits(finite_run.outputs.at(name), third)
+            ? ". A third run gave the bits of the second, as a kernel does that has compiled or "
+              "tuned itself in between, or that keeps state"
+            : "";
+    return {"repeat", name,
+            fmt::format("{} = {:.9g} in one run and {:.9g} in the next, and the kernel is not declared "
+                        "non-deterministic; {} elements differ{}",
+                        element, a, b, difference.count, settles)};
+  }
+  return {
+      "poison", name,
+      fmt::format("{} = {:.9g} when unused memory (gaps, unused inputs, the workspace, old outputs) holds "
+                  "NaN, and {:.9g} "
+                  "when it holds numbers{}; {} elements differ",
+                  element, a, b, std::isnan(a) ? "" : ", unless the kernel has a race", difference.count)};
+}
+
+}  // namespace kassay

@@ -1,0 +1,34 @@
+// What is being verified: a set of kernels on a device.
+#pragma once
+
+#include <memory>
+
+#include "kassay/compare/report/report.h"
+#include "kassay/device/backend.h"
+#include "kassay/harness/call/kernel.h"
+
+namespace kassay {
+
+// What a process that does not hold the device needs to know of it.
+struct TargetInfo {
+  DeviceSummary device;
+  bool gpu = false;
+  std::string kernels;
+  std::map<std::string, std::string> conventions;  // for each op that has a kernel, what that declares
+};
+
+struct Target {
+  std::shared_ptr<device::Device> device;
+  KernelSet kernels;
+
+  [[nodiscard]] TargetInfo info() const;
+};
+
+bool is_gpu(const device::DeviceInfo& device);
+// Throws InputError, with the nearest name, unless `name` is well formed.
+void check_device_name(const std::string& name);
+// With a plugin, "auto" is the first device of the plugin's platform; with none, the built-in kernels run.
+// Throws InputError and device::NoSuchDevice.
+Target open_target(const std::string& device_name, const std::filesystem::path& plugin = {});
+
+}  // namespace kassay
