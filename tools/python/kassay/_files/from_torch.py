@@ -1,0 +1,97 @@
+"""Files of torch.save: tensors, numbers and text, in dicts and lists at any depth."""
+
+from __future__ import annotations
+
+import importlib.util
+import pickle
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kassay._core import InputError
+from kassay._files.entries import (
+    DEEPEST,
+    LONGEST_TEXT,
+    MOST_ENTRIES,
+    Entries,
+    Limits,
+    Stored,
+    Unreadable,
+    add,
+)
+
+
+def _load(path: str) -> Any:
+    if importlib.util.find_spec("torch") is None:
+        raise InputError("reading it needs PyTorch, which is not installed")
+    import torch
+
+    if torch.__version__ < (2, 6):
+        raise InputError(
+            "reading it needs PyTorch 2.6 or later: before that, weights_only could run a file's code"
+        )
+    try:
+        with open(path, "rb") as stream:
+            return torch.load(stream, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        # PyTorch's own message advises an unsafe load.
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        raise InputError(
+            f"it holds {found[1][:200] if found else 'a pickle'}, which torch.load(weights_only=True) refuses; "
+            "save only tensors, numbers and text, in dicts and lists"
+        ) from None
+
+
+def _tensor(key: str, tensor: Any, limits: Limits) -> Stored | Unreadable:
+    import torch
+
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        return Unreadable("it is a sparse, nested, quantized or meta tensor; save a dense one")
+    limits.require_tensor(key, tuple(tensor.shape), tensor.element_size())
+
+    def load() -> NDArray[Any]:
+        dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        return np.asarray(dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy())
+
+    return Stored(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.element_size(), load)
+
+
+def read_pt(path: str, limits: Limits) -> Entries:
+    root = _load(path)
+    import torch
+
+    entries: Entries = {}
+    # A small pickle can refer to one thing again and again.
+    left = float(MOST_ENTRIES)
+
+    def visit(key: str, value: Any, depth: int) -> None:
+        nonlocal left
+        left -= 1 + (len(value) / 64 if isinstance(value, (list, tuple, str)) else 0) + len(key) // 256
+        if depth > DEEPEST:
+            raise InputError(f"it is nested past the limit of {DEEPEST} levels")
+        if left < 0:
+            raise InputError(f"it has more than the limit of {MOST_ENTRIES:,} entries")
+        is_list = isinstance(value, (list, tuple))
+        if isinstance(value, torch.Tensor):
+            add(entries, key, _tensor(key, value, limits))
+        elif isinstance(value, (str, torch.dtype)):
+            add(entries, key, str(value)[:LONGEST_TEXT])
+        elif all(isinstance(number, (int, float)) for number in (value if is_list else [value])):
+            array = np.asarray(value)
+            add(
+                entries,
+                key,
+                Unreadable("it is too large a number") if array.dtype.hasobject else Stored.of(array),
+            )
+        elif is_list or isinstance(value, Mapping):
+            for name, item in enumerate(value) if is_list else value.items():
+                part = name if isinstance(name, (str, int, float)) else f"key{len(entries)}"
+                visit(f"{key}.{part}" if key else str(part), item, depth + 1)
+        elif value is not None:
+            add(entries, key, Unreadable(f"it is a {type(value).__name__}, and no tensor"))
+
+    visit("", root, 0)
+    return entries
