@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(kassay VERSION 0.1.0 DESCRIPTION "Tells whether an LLM inference kernel is right" LANGUAGES C CXX)
 
 include(cmake/Options.cmake)
@@ -18,6 +18,9 @@ if(KASSAY_PYTHON)
   add_subdirectory(tools/python)
 endif()
 
+if(KASSAY_QUICK_BUILD)
+  include(cmake/QuickBuild.cmake)
+endif()
 include(cmake/Install.cmake)
 
 if(KASSAY_TESTS)

@@ -1,5 +1,5 @@
-# Everything that ./verify and tools/test need, for systems other than Debian 12 and Ubuntu 24.04, or with no root.
-# CUDA and ROCm come from the system.
+# Everything that ./verify and tools/test need, for systems other than Debian 12 and Ubuntu 22.04 or 24.04, or with no
+# root. CUDA and ROCm come from the system.
 name: kassay
 channels:
   - conda-forge
@@ -7,7 +7,7 @@ channels:
 dependencies:
   - gcc=13
   - gxx=13
-  - cmake>=3.25
+  - cmake>=3.22
   - ninja
   - eigen>=3.4
   - hdf5>=1.10

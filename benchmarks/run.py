@@ -1,7 +1,7 @@
 """Prints the tables of docs/performance.md.
 
 pip install . torch liger-kernel einops, and mamba-ssm for its Triton kernels; then
-python benchmarks/run.py [verdicts] [scaling] [suite] [kernels]
+python benchmarks/run.py [verdicts] [references] [scaling] [suite] [kernels]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 
+import references
 import verdicts
 
 Rows = Iterator[list[str]]
@@ -38,6 +39,7 @@ def print_table(rows: Rows) -> None:
 def main() -> None:
     tables: dict[str, Callable[[str], Rows]] = {
         "verdicts": lambda _: verdicts.verdict_rows(),
+        "references": lambda _: references.reference_rows(),
         "scaling": lambda _: verdicts.scaling_rows(),
         "suite": suite_rows,
         "kernels": kernel_rows,

@@ -3,7 +3,8 @@
 # These must match the node's kernel, driver or launcher, so the node's own are used.
 set(node_libraries
     "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)\\.so"
-    "^libcuda\\.so" "^libnvidia-" "^lib(amdhip64|hsa-runtime64|amd_comgr|nccl|rccl|drm)" "^libmpi")
+    "^libcuda\\.so" "^libnvidia-" "^lib(amdhip64|hsa-runtime64|amd_comgr|nccl|rccl|drm)" "^libmpi"
+    "^libLLVM") # For isa:gfx942 alone, and larger than all the rest.
 
 set(tree "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
 cmake_path(ABSOLUTE_PATH tree)

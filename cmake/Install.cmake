@@ -29,13 +29,19 @@ function(kassay_install_layer name)
   install(DIRECTORY ${folder}/ DESTINATION include/kassay/${name} FILES_MATCHING PATTERN *.h PATTERN *.cuh)
 endfunction()
 
-# What the launcher builds: the program and its modules, with no tests.
+# The program and its modules, with no tests.
 add_custom_target(kassay_program)
+if(KASSAY_ON_DEMAND)
+  # The launcher has built only what its runs needed.
+  install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${CMAKE_BINARY_DIR}\" --target kassay_program
+                                COMMAND_ERROR_IS_FATAL ANY)")
+endif()
 if(TARGET verify)
   kassay_install_binary(verify bin "$ORIGIN/../lib/kassay" EXPORT kassayPlugin)
   add_executable(kassay::verify ALIAS verify)
 endif()
 get_property(kassay_modules GLOBAL PROPERTY KASSAY_MODULES)
+set(KASSAY_MODULES "${kassay_modules}" CACHE INTERNAL "Those that ./verify may choose from")
 foreach(module IN LISTS kassay_modules)
   if(module STREQUAL "kassay_backend_emu")
     # Users' kernels link to it.

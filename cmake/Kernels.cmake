@@ -1,5 +1,5 @@
 if(CMAKE_VERSION VERSION_LESS 3.25.2)
-  # Debian 12's CMake does not know that nvcc has C++20.
+  # This CMake does not know that nvcc has C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kassay/compare/diagnosis/causes/widening.h"
 #include "kassay/compare/diagnosis/diagnosis.h"
-#include "kassay/compare/judge/trial.h"
+#include "kassay/compare/judge/search.h"
+#include "kassay/compare/traced/own_reference.h"
 #include "kassay/reference/formats/codec.h"
 #include "kassay/reference/formats/float_mode.h"
 #include "kassay/reference/support/input_error.h"
@@ -14,8 +16,6 @@
 
 namespace kassay {
 namespace {
-
-using VariantGroups = std::vector<std::vector<Variant>>;
 
 Observed in_declared_shapes(const Problem& problem, Observed observed) {
   for (auto& [name, tensor] : observed.outputs) {
@@ -63,26 +63,6 @@ std::optional<Finding> compare_ranks(const std::string& name, const Tensor& outp
   return std::nullopt;
 }
 
-// The variant to report a failure against: the one with the fewest wrong elements in a sample.
-const Variant& closest_variant(const Problem& problem, const Observed& observed, const JudgeOptions& options,
-                               const VariantGroups& groups) {
-  constexpr Index kSampleBlocks = 32;
-  const Variant* closest = &groups.front().front();
-  Index fewest = std::numeric_limits<Index>::max();
-  for (const std::vector<Variant>& group : groups) {
-    for (const Variant& variant : group) {
-      Index wrong = 0;
-      for (const OutputFigures& output :
-           run_trial(problem, observed, variant, options, {.most_blocks = kSampleBlocks}).outputs) {
-        wrong += output.wrong;
-      }
-      if (wrong < fewest) closest = &variant;
-      fewest = std::min(fewest, wrong);
-    }
-  }
-  return *closest;
-}
-
 void adopt(Verdict& verdict, const Variant& variant, const Trial& trial) {
   verdict.convention = variant.name();
   verdict.outputs = trial.outputs;
@@ -95,39 +75,22 @@ Variant judge_numbers(const Problem& problem, const Observed& observed, const Ju
                       Verdict& verdict) {
   VariantGroups groups = accepted_variants(problem, options.policy);
   if (options.tolerance) groups = {{groups.front().front()}};
-  // A convention that explains the outputs unaided goes before one that needs an allowance.
-  std::size_t fewest_modifiers = std::numeric_limits<std::size_t>::max();
-  std::optional<std::pair<const Variant*, Trial>> best;
-  for (const std::vector<Variant>& group : groups) {
-    for (const Variant& variant : group) {
-      if (best && best->first->modifiers() == variant.modifiers() &&
-          find_named(problem.op->conventions, variant.convention)->widens_earlier) {
-        verdict.conventions.push_back(variant.name());
-        break;
-      }
-      Trial trial = run_trial(problem, observed, variant, options, {.stop_at_first_wrong = true});
-      if (!trial.ok()) continue;
-      verdict.conventions.push_back(variant.name());
-      if (variant.modifiers().size() < fewest_modifiers) {
-        fewest_modifiers = variant.modifiers().size();
-        best.emplace(&variant, std::move(trial));
-      }
-      break;
-    }
-    if (fewest_modifiers == 0 && !options.all_conventions) break;
-  }
-  if (best) {
-    adopt(verdict, *best->first, best->second);
-    return *best->first;
+  if (const auto found = explain_outputs(problem, observed, options, groups)) {
+    adopt(verdict, found->variant, found->trial);
+    verdict.conventions = found->conventions;
+    verdict.cost = found->cost;
+    verdict.inconclusive = found->inconclusive;
+    return found->variant;
   }
 
   const Variant& closest = closest_variant(problem, observed, options, groups);
-  const DiagnosedTrial failed = options.diagnose && !options.tolerance
+  const DiagnosedTrial failed = options.diagnose && !options.tolerance && options.suspects.empty()
                                     ? diagnose(problem, observed, closest, options)
-                                    : DiagnosedTrial{run_trial(problem, observed, closest, options)};
-  adopt(verdict, closest, failed.trial);
+                                    : DiagnosedTrial{closest, run_trial(problem, observed, closest, options)};
+  adopt(verdict, failed.variant, failed.trial);
   verdict.diagnosis = failed.diagnosis;
-  return closest;
+  verdict.grounds = failed.grounds;
+  return failed.variant;
 }
 
 }  // namespace
@@ -138,17 +101,25 @@ Verdict judge(const Problem& problem, const Observed& observed, const JudgeOptio
   Verdict verdict{shaped.findings};
   bool complete = true;
   for (const TensorDeclaration& output : problem.op->outputs) {
-    if (output.presence != Presence::Required || shaped.outputs.contains(output.name)) continue;
+    if (shaped.outputs.contains(output.name)) continue;
+    if (output.presence != Presence::Required) {
+      verdict.absent.push_back(output.name);
+      continue;
+    }
     verdict.findings.push_back({"missing", output.name, "there is no output " + output.name});
     complete = false;
   }
   if (!complete) return verdict;
-  const Variant variant = judge_numbers(problem, shaped, options, verdict);
-  if (options.pictures) verdict.pictures = draw_errors(problem, shaped, variant, options, !verdict.ok());
+  const Variant variant =
+      (problem.op->own ? judge_by_reference : judge_numbers)(problem, shaped, options, verdict);
+  if (!options.suspects.empty() && !problem.op->own)
+    verdict.grounds.causes = hear_suspects(problem, shaped, variant, options);
+  if (options.pictures) verdict.pictures = draw_errors(problem, shaped, variant, options, verdict.failed());
   for (const auto& [name, output] : shaped.outputs) {
     if (!problem.op->has_rank_axis(*problem.op->find_tensor(name))) continue;
     if (const auto finding = compare_ranks(name, output)) verdict.findings.push_back(*finding);
   }
+  if (verdict.failed()) verdict.inconclusive.clear();
   return verdict;
 }
 
@@ -163,7 +134,12 @@ Problem problem_for(const Op& op, const TensorMap& inputs, const TensorMap& outp
   }
   request.parameters = resolve_policy(policy, op, dtypes).parameters;
   request.parameters.update(parameters);
-  return make_problem(op, request);
+  try {
+    return make_problem(op, request);
+  } catch (const InputError& error) {
+    const std::string hint = diagnosis::suspect_widening(op, inputs, outputs, request.parameters);
+    throw InputError(hint.empty() ? error.what() : fmt::format("{}. {}", error.what(), hint));
+  }
 }
 
 Verdict check(const Op& op, const TensorMap& inputs, const TensorMap& outputs, const Values& parameters,

@@ -15,14 +15,25 @@ struct Tolerance {
   double atol = 0, rtol = 0, ulp = 0;
 };
 
+// When only chosen rows are judged. Verdict::judged_share then says how many.
+enum class Sampling : std::uint8_t {
+  Never,
+  PastAMinute,  // for listed cases: where the whole would take longer than that
+  Large         // --sample: past 2^29 output elements or 4·10^11 operations
+};
+
 struct JudgeOptions {
   Policy policy;
   bool statistics = true;              // the noise and bias tests
   std::optional<Tolerance> tolerance;  // in place of the interval and the statistics
   bool all_conventions = true;         // false: stop at the first that explains the outputs
   bool diagnose = true;
-  bool sample_large = false;  // Judge chosen rows past 2^29 output elements or 4·10^11 operations.
-  bool pictures = false;      // Fill in Verdict::pictures.
+  Sampling sampling = Sampling::Never;
+  bool resolution = true;  // false: it is left NaN, which saves a trial of the widest variant
+  bool pictures = false;   // Fill in Verdict::pictures.
+  // Causes that other cases offer. In place of a diagnosis, Verdict::grounds says what this case makes of
+  // them.
+  std::vector<std::string> suspects;
 };
 
 // What a kernel left behind.

@@ -2,10 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/compare/gate/text.h"
+#include "kassay/compare/report/coverage_text.h"
+#include "kassay/compare/report/module_tree.h"
+#include "kassay/compare/report/unlisted.h"
+#include "kassay/reference/catalogue.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay {
@@ -15,10 +22,6 @@ std::string indented(const std::string& text) {
   std::string lines;
   for (const std::string& line : split(text, '\n')) lines += "  " + printable(line) + "\n";
   return lines;
-}
-
-std::string counted(Index count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 // An example of each group, or every failure where the limit allows for all cases.
@@ -32,15 +35,72 @@ std::string format_failures(const Report& report, Index failures_per_op) {
       continue;
     }
     text += "\n" + format_failure(report.cases[group.cases.front()]) + indented(describe_group(group));
+    // Any case of an op shows its fault, but each module is a place to look.
+    for (std::size_t i = 1; report.selection == kModules && i < group.cases.size(); ++i)
+      text += indented("also " + report.cases[group.cases[i]].id);
     for (std::size_t i = 1; all && i < group.cases.size(); ++i)
       text += "\n" + format_failure(report.cases[group.cases[i]]);
   }
   for (const auto& [op, count] : unshown)
-    text += fmt::format("\n... and {} more of {}: --verbose and --json show all.\n", count, printable(op));
+    text += fmt::format(
+        "\n... and {} more of {}: {}.\n", count, printable(op),
+        caller() == Caller::Python ? "a report's .failed has all" : "--verbose and --json show all");
+  return text;
+}
+
+// A small case may fit several conventions by chance, so each op gets the cost that most of its cases have.
+std::string format_costs(const Report& report) {
+  std::map<std::string, std::map<std::string, Index>> counts;
+  for (const CaseResult& result : report.cases) {
+    if (result.status == Status::Pass && !result.verdict.cost.empty())
+      ++counts[result.op][result.verdict.cost];
+  }
+  std::map<std::string, std::vector<std::string>> ops_by_cost;
+  for (const auto& [op, costs] : counts)
+    ops_by_cost[std::ranges::max_element(costs, {}, [](const auto& cost) { return cost.second; })->first]
+        .push_back(op);
+  std::string text;
+  for (const auto& [cost, ops] : ops_by_cost)
+    text += printable(fmt::format("Legal, at a cost, in {}: {}.", join(ops), cost)) + "\n";
+  return text;
+}
+
+std::string format_meanings(const Report& report) {
+  if (report.judging.tolerance) return "";
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> ops_by_meaning;
+  for (const std::string& op : report.ops()) {
+    const std::vector<std::string> conventions = report.conventions(op);
+    for (std::size_t i = 0; i < std::min(conventions.size(), kMostMeanings); ++i)
+      ops_by_meaning[{conventions[i], meaning_in(report, op, conventions[i])}].push_back(op);
+  }
+  std::string text;
+  for (const auto& [named, ops] : ops_by_meaning) {
+    if (named.second.empty()) continue;
+    const std::string others = ops.size() > 1 ? fmt::format(" and {} more", ops.size() - 1) : "";
+    text += printable(fmt::format("{}, in {}{}: {}.", named.first, ops.front(), others, named.second)) + "\n";
+  }
   return text;
 }
 
 }  // namespace
+
+std::string meaning_in(const Report& report, const std::string& op, const std::string& convention) {
+  std::map<std::string, std::vector<std::string>> dtypes;
+  for (const CaseResult& result : report.cases) {
+    const auto c = result.op == op && result.status == Status::Pass ? case_of(result) : std::nullopt;
+    for (std::size_t i = 0; c && i < c->dtypes.size(); ++i) {
+      std::vector<std::string>& names = dtypes[c->op->slots[i].name];
+      if (!contains(names, name_of(c->dtypes[i]))) names.push_back(name_of(c->dtypes[i]));
+    }
+  }
+  SlotWords words;
+  for (const auto& [slot, names] : dtypes) words[slot] = join(names, " or ");
+  try {
+    return meaning_of(convention, find_op(op), words);
+  } catch (const InputError&) {
+    return "";  // A report may be of an op that this process does not know.
+  }
+}
 
 std::string printable(std::string_view text) {
   std::string shown;
@@ -58,6 +118,13 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string format_model(const std::string& model, const std::vector<std::string>& lacks) {
+  if (model.empty()) return "";
+  return printable(fmt::format("Model: {}. Not covered, since kassay lacks the op: {}.", model,
+                               join(lacks, "; "))) +
+         "\n";
+}
+
 std::string format_header(const Report& report) {
   std::vector<std::string> parts{report.device.name};
   if (report.device.emulated) {
@@ -67,11 +134,13 @@ std::string format_header(const Report& report) {
     parts.front() +=
         fmt::format(" ({}{}{})", report.device.model, architecture.empty() ? "" : ", ", architecture);
   }
-  if (!report.kernels.empty()) parts.push_back(report.kernels + " kernels");
-  if (!report.suite.empty()) parts.push_back(report.suite + " suite");
-  parts.push_back(fmt::format("seed {}", report.seed));
+  if (!report.kernels.empty())
+    parts.push_back(report.kernels + (report.selection == kModules ? "'s modules" : " kernels"));
+  if (!report.suite.empty())
+    parts.push_back(report.suite == kExploring ? "random cases" : report.suite + " suite");
+  if (report.selection != kModules) parts.push_back(fmt::format("seed {}", report.seed));
   if (report.shard) parts.push_back(fmt::format("shard {}/{}", report.shard->index, report.shard->count));
-  std::string text = printable(join(parts)) + "\n";
+  std::string text = printable(join(parts)) + "\n" + format_model(report.model, report.lacks);
 
   const JudgeOptions& judging = report.judging;
   if (!judging.policy.convention.empty())
@@ -120,7 +189,9 @@ std::string format_case(const CaseResult& result) {
 }
 
 std::string format_verdict(const Verdict& verdict) {
-  return indented(verdict.reason()) + indented(verdict.diagnosis);
+  if (verdict.failed()) return indented(verdict.reason()) + indented(verdict.diagnosis);
+  return indented(verdict.ok() ? "" : "inconclusive: " + verdict.inconclusive) +
+         indented(join(describe_coverage(verdict), "\n")) + indented(verdict.cost);
 }
 
 std::string format_failure(const CaseResult& result) {
@@ -130,33 +201,29 @@ std::string format_failure(const CaseResult& result) {
 }
 
 std::string format_caveats(const Report& report) {
+  // A reason may quote a size, and drawn cases have no end of those.
+  constexpr std::size_t kMostReasons = 20;
   std::map<std::string, Index> skips;
-  std::vector<std::string> weak;
-  Index sampled = 0, outside_domain = 0;
   for (const CaseResult& result : report.cases) {
-    if (result.status == Status::Skip) ++skips[result.skip_reason];
-    if (result.status == Status::Pass && result.verdict.weak()) weak.push_back(result.id);
-    sampled += Index{result.verdict.judged_share < 1};
-    for (const OutputFigures& output : result.verdict.outputs) outside_domain += output.outside_domain;
+    if (result.status != Status::Skip) continue;
+    const bool is_shown = !is_unlisted(result) || !result.blame.empty() || skips.size() < kMostReasons ||
+                          skips.contains(result.skip_reason);
+    ++skips[is_shown ? result.skip_reason : "yet other reasons, which the JSON report has"];
   }
   std::string text;
   for (const auto& [reason, count] : skips)
     text += fmt::format("Skipped {}: {}\n", counted(count, "case"), printable(reason));
-  if (sampled > 0) text += fmt::format("Judged on chosen rows: {}.\n", counted(sampled, "large case"));
-  if (outside_domain > 0)
-    text += fmt::format("Not judged: {} in padding, in empty splits or outside an op's domain.\n",
-                        counted(outside_domain, "element"));
-  if (!weak.empty()) {
-    text += fmt::format("Weak, as an output of all zeros would lie in its intervals too: {}, such as {}.\n",
-                        counted(std::ssize(weak), "case"), printable(weak.front()));
-  }
+  text += format_costs(report);
+  for (const std::string& line : describe_coverage(report)) text += printable(line) + "\n";
+  for (const std::string& sentence : left_unverified(report)) text += printable(sentence) + "\n";
   if (!report.complete) text += "The run is incomplete.\n";
   return text;
 }
 
 std::string format_summary(const Report& report, Index failures_per_op) {
   const Summary counts = report.summary();
-  std::string text = format_failures(report, failures_per_op) + "\n" + format_caveats(report);
+  std::string text =
+      format_failures(report, failures_per_op) + "\n" + format_meanings(report) + format_caveats(report);
   text += format_gate(report, failures_per_op >= std::ssize(report.cases) ? SIZE_MAX : 10);
   text += fmt::format("{} passed, {} failed, {} skipped", counts.passed, counts.failed, counts.skipped);
   if (counts.known > 0) text += fmt::format(", {} of the failures known", counts.known);

@@ -29,6 +29,11 @@ if("emu:gfx942" IN_LIST KASSAY_PLATFORMS)
   target_link_libraries(kassay_backend_emu PUBLIC kassay_plugin PRIVATE Boost::context Threads::Threads)
   set_target_properties(kassay_backend_emu PROPERTIES CXX_VISIBILITY_PRESET hidden)
   set_source_files_properties(emulator/instructions.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+  if(KASSAY_SANITIZE)
+    # Boost's frames on a fiber's stack never return, and the first is made before ASan is told of a switch.
+    set_source_files_properties(emulator/block.cpp PROPERTIES
+      COMPILE_OPTIONS "$<IF:$<CXX_COMPILER_ID:GNU>,--param=asan-stack=0,-mllvm=-asan-stack=0>")
+  endif()
   target_compile_options(kassay_backend_emu PRIVATE -ftls-model=initial-exec)
   # GPU code puns types freely, and its `#pragma unroll` means little here.
   target_compile_options(kassay_backend_emu INTERFACE
@@ -44,6 +49,9 @@ foreach(platform IN ITEMS cuda hip)
   if(platform IN_LIST KASSAY_PLATFORMS)
     kassay_add_plugin(kassay_backend_${platform} PLATFORM ${platform} SOURCES gpu/backend.cu)
     kassay_module(kassay_backend_${platform})
+    string(TOUPPER ${platform} language)
+    list(JOIN CMAKE_${language}_ARCHITECTURES "+" architectures) # nvcc would split at a comma.
+    target_compile_definitions(kassay_backend_${platform} PRIVATE KASSAY_ARCHITECTURES="${architectures}")
   endif()
 endforeach()
 
@@ -59,3 +67,7 @@ foreach(platform IN LISTS KASSAY_PLATFORMS)
   kassay_add_plugin(kassay_kernels_${flavour} PLATFORM ${platform} NAME built-in SELF_REGISTERING SOURCES ${kernels})
   kassay_module(kassay_kernels_${flavour})
 endforeach()
+
+if(KASSAY_ISA)
+  add_subdirectory(isa)
+endif()

@@ -34,7 +34,7 @@ typedef enum kassay_dtype {
 
 typedef enum kassay_status {
   KASSAY_OK = 0,
-  KASSAY_DECLINED = 1, /* The case is skipped; say why in call->message. */
+  KASSAY_DECLINED = 1, /* The case is skipped if call->message says why, and fails if not. */
   KASSAY_FAILED = 2    /* The case fails; say why in call->message. */
 } kassay_status;
 
@@ -50,7 +50,8 @@ typedef enum kassay_platform {
 typedef enum kassay_kernel_flag {
   KASSAY_NONDETERMINISTIC = 1, /* Two runs may give different bits; each is judged alone. */
   KASSAY_MAY_ALIAS = 2,        /* Also right when an output is its input: gets the inplace=1 cases. */
-  KASSAY_CAPTURABLE = 4        /* `run` only enqueues work on the stream: gets the graph=1 cases. */
+  KASSAY_CAPTURABLE = 4,       /* `run` only enqueues work on the stream: gets the graph=1 cases. */
+  KASSAY_INNER_STRIDES = 8     /* Takes a stride on the last axis too: gets the inner_stride= cases. */
 } kassay_kernel_flag;
 
 typedef struct kassay_tensor {

@@ -11,8 +11,15 @@
 namespace kassay {
 namespace {
 
-// Bounds and σ rest on f32 sums, whose order the vector width sets: a share of the interval's width, or of σ.
-constexpr double kBoundSlack = 0x1p-12;
+// How far stored figures may be from today's: each bound as a share of the interval's width, and σ as a
+// factor.
+struct Slack {
+  double inwards, outwards, sigma;
+};
+// They rest on f32 sums, whose order the vector width sets.
+constexpr Slack kSameOracle{0x1p-12, 0x1p-12, 1 + 0x1p-12};
+// Another version derives them in another way. Intervals from half to twice today's width still serve.
+constexpr Slack kOtherOracle{0.25, 0.5, 2};
 // Exact values are f64: a share of the value and of the interval's width, which covers cancellation.
 constexpr double kExactSlack = 0x1p-30;
 
@@ -75,7 +82,7 @@ std::vector<double> read_part(const TensorMap& parts, const char* part, Span spa
 }
 
 void audit_block(const GoldenOracle& oracle, Index block, const Problem& problem,
-                 const StoredExpectations& stored, Differences& differences) {
+                 const StoredExpectations& stored, const Slack& allowed, Differences& differences) {
   const std::vector<GoldenRun> runs = oracle.expect(block);
   std::vector<GoldenRun> narrow, wide;  // worked out only if a bound differs
   for (std::size_t r = 0; r < runs.size(); ++r) {
@@ -92,8 +99,8 @@ void audit_block(const GoldenOracle& oracle, Index block, const Problem& problem
       for (std::size_t i = 0; i < was.size(); ++i) {
         if (same(was[i], (run.*bound)[i])) continue;
         if (wide.empty()) {
-          narrow = oracle.expect(block, -kBoundSlack);
-          wide = oracle.expect(block, kBoundSlack);
+          narrow = oracle.expect(block, -allowed.inwards);
+          wide = oracle.expect(block, allowed.outwards);
         }
         if (!between(was[i], (narrow[r].*bound)[i], (wide[r].*bound)[i]))
           note(part, i, was[i], (run.*bound)[i]);
@@ -108,13 +115,14 @@ void audit_block(const GoldenOracle& oracle, Index block, const Problem& problem
       const double width = run.hi[i] - run.lo[i];
       const double slack = kExactSlack * (std::fabs(run.exact[i]) + (std::isfinite(width) ? width : 0));
       const double least = run.exact[i] - slack, most = run.exact[i] + slack;
-      if (!same(exact[i], run.exact[i]) && !between(exact[i], least, most))
+      const bool is_open =
+          run.lo[i] == -kInfinity && run.hi[i] == kInfinity;  // no value is better than another
+      if (!is_open && !same(exact[i], run.exact[i]) && !between(exact[i], least, most))
         note("exact", i, exact[i], run.exact[i]);
-      if (!same(value[i], run.value[i]) && !between(value[i], round(least), round(most)))
+      if (!is_open && !same(value[i], run.value[i]) && !between(value[i], round(least), round(most)))
         note("value", i, value[i], run.value[i]);
       const double today = run.sigma.empty() ? kInfinity : run.sigma[i];
-      if (!between(sigma[i], today * (1 - kBoundSlack), today * (1 + kBoundSlack)))
-        note("sigma", i, sigma[i], today);
+      if (!between(sigma[i], today / allowed.sigma, today * allowed.sigma)) note("sigma", i, sigma[i], today);
     }
   }
 }
@@ -138,12 +146,13 @@ void audit_owned(const Problem& problem, const std::string& output, const Tensor
 }  // namespace
 
 std::vector<AuditDifference> audit(const Problem& problem, const Acceptance& acceptance,
-                                   const StoredExpectations& stored) {
+                                   const StoredExpectations& stored, Index oracle_version) {
+  const Slack& allowed = oracle_version == kOracleVersion ? kSameOracle : kOtherOracle;
   require_parts(problem, stored);
   Differences differences(problem);
   const GoldenOracle oracle(problem, acceptance);
   parallel_for(oracle.blocks(),
-               [&](Index block) { audit_block(oracle, block, problem, stored, differences); });
+               [&](Index block) { audit_block(oracle, block, problem, stored, allowed, differences); });
   for (const auto& [output, parts] : stored) audit_owned(problem, output, parts, differences);
   return differences.list();
 }

@@ -12,8 +12,8 @@ struct AuditDifference {
 };
 
 // One difference for each dataset that has any. Another libm or CPU may change an oracle's last bits, and so
-// round a bound the other way; that is no difference.
+// round a bound the other way; that is no difference. `oracle_version` is the file's.
 std::vector<AuditDifference> audit(const Problem& problem, const Acceptance& acceptance,
-                                   const StoredExpectations& stored);
+                                   const StoredExpectations& stored, Index oracle_version);
 
 }  // namespace kassay

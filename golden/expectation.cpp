@@ -14,11 +14,17 @@ struct Joined {
   std::vector<double> unmodelled;  // the largest error of a variant that has no noise model
 };
 
-Joined start_run(const Expected& expected, Rounder round) {
+Joined start_run(const Expected& expected, DType dtype, Rounder round) {
   const std::size_t size = expected.exact.size();
   Joined joined{{std::string(expected.output), expected.first}, std::vector<std::uint8_t>(size)};
   GoldenRun& run = joined.run;
   run.exact.assign(expected.exact.begin(), expected.exact.end());
+  // Where any value is right, a consumer still gets a number to compute with. Codes keep their NaN, which
+  // is owed beside a scale that is a number.
+  for (std::size_t i = 0; bytes_of(dtype) > 1 && i < size; ++i) {
+    if (std::isnan(run.exact[i]) && expected.lo[i] == -kInfinity && expected.hi[i] == kInfinity)
+      run.exact[i] = 0;
+  }
   run.value.resize(size);
   std::ranges::transform(run.exact, run.value.begin(), round);
   run.lo.assign(size, kInfinity);
@@ -48,9 +54,10 @@ void join_sigma(Joined& joined, const Expected& expected, DType dtype, Rounding 
   GoldenRun& run = joined.run;
   const Rounder round(dtype, mode);
   run.sigma.resize(run.exact.size());
+  const std::vector<double> deviations = expected.deviations();
   for (std::size_t i = 0; i < run.sigma.size(); ++i) {
     // z is taken from the first variant's exact value, so another's distance from it counts as noise.
-    const double sigma = rule.stored_sigma(expected.sigma[i], expected.exact[i], round, mode);
+    const double sigma = rule.stored_sigma(deviations[i], expected.exact[i], round, mode);
     const double shift = expected.exact[i] - run.exact[i];
     const double total = std::sqrt(sigma * sigma + shift * shift);
     run.sigma[i] = std::max(run.sigma[i], std::isnan(total) ? kInfinity : total);
@@ -107,7 +114,7 @@ std::vector<GoldenRun> GoldenOracle::expect(Index block, double stretch) const {
       const DType dtype = problem_.dtype(expected.output);
       const Rounding mode = acceptance_.variants[v].rounding(dtype);
       const Rounder round(dtype, mode);
-      if (v == 0) runs.push_back(start_run(expected, round));
+      if (v == 0) runs.push_back(start_run(expected, dtype, round));
       Joined& joined = runs.at(next++);
       if (joined.run.first != expected.first || joined.run.exact.size() != expected.exact.size())
         throw std::logic_error("the variants of " + problem_.op->name + " yield different runs");

@@ -16,8 +16,8 @@ namespace fs = std::filesystem;
 
 PendingFile::PendingFile(const std::string& path) {
   std::error_code error;
-  // Through a symbolic link, as an ordinary write goes.
-  const fs::path target = fs::weakly_canonical(path, error);
+  // Through a symbolic link, as an ordinary write goes. Absolute, since a kernel may change the folder.
+  const fs::path target = fs::weakly_canonical(fs::absolute(path), error);
   if (error) throw InputError(error.message());
   const fs::file_status old = fs::status(target, error);
   if (!target.has_filename() || (fs::exists(old) && !fs::is_regular_file(old)))

@@ -1,25 +1,20 @@
-// Cases from an HDF5 or safetensors file. Tensors are read as they are used, from any thread, so any read may
+// Cases from a file. Tensors are read as they are used, from any thread, so any read may
 // throw. Every error is an InputError that names the file, the case and the cause.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "kassay/golden/format.h"
+#include "kassay/golden/source.h"
 #include "kassay/reference/op/problem.h"
 
 namespace kassay {
 
 class Container;
+class Outline;
 class SlabCache;
-
-struct ReadOptions {
-  const Op* op = nullptr;  // for a file that does not name one
-  Values overrides;        // parameters and dtype.NAME; they win over the file's where an op has them
-  double max_tensor_bytes = kDefaultMaxTensorBytes;
-  std::function<void(double bytes)> progress;  // told of each piece that is read, from any thread
-};
 
 struct StoredCase {
   std::string id;
@@ -38,27 +33,44 @@ using StoredExpectations = std::map<std::string, TensorMap, std::less<>>;
 
 class CaseReader {
  public:
-  explicit CaseReader(const std::string& path, ReadOptions options = {});
+  explicit CaseReader(const Source& source, ReadOptions options = {});
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] const FileHeader& header() const { return header_; }
   // Sorted. Throws if there are none.
   [[nodiscard]] std::vector<std::string> ids() const;
+  // Throws if something in the file looks like a case, and is not among ids().
+  void require_no_lost_case() const;
+  // Whether any case has "inputs" or "outputs". `op` says which is which in a file that does not name its
+  // own.
+  [[nodiscard]] bool holds(const std::string& folder, const Op* op) const;
   [[nodiscard]] const Op& op_of(const std::string& id) const;
+  // Parameters may also stand on the groups above the case; the nearest wins.
   [[nodiscard]] StoredCase read(const std::string& id) const;
-  // For a file that holds nothing but outputs; empty if it has none under this id.
-  [[nodiscard]] TensorMap read_outputs(const std::string& id, const Op& op) const;
+  // For a file that holds nothing but outputs; empty if it has none for this case.
+  [[nodiscard]] TensorMap read_outputs(const StoredCase& stored) const;
   [[nodiscard]] StoredExpectations read_expectations(const std::string& id) const;
+  // "; it has a, b and c", for the message on a tensor that is missing.
+  [[nodiscard]] std::string list_tensors(const std::string& id) const;
   // Throws InputError, without the place, if that is too much for one tensor.
   void require_within_limit(const std::string& what, double bytes) const;
 
  private:
+  [[nodiscard]] std::optional<std::string> parameter(const std::string& id, const std::string& name) const;
+  [[nodiscard]] std::string stated_dtype(const std::string& id, const std::string& folder,
+                                         const std::string& name, const std::string& own) const;
+  void require_inputs(const StoredCase& stored) const;
+  [[nodiscard]] std::map<std::string, std::string> names_in(
+      const std::string& id, const std::string& folder, const Op& op,
+      const std::vector<TensorDeclaration>& declarations) const;
+  void require_all_read(const StoredCase& stored, const TensorMap& outputs) const;
   TensorMap read_folder(const std::string& id, const std::string& folder, const Op& op,
                         const std::vector<TensorDeclaration>& declarations, StoredLayouts& layouts) const;
 
   std::string path_;
   ReadOptions options_;
   std::shared_ptr<const Container> container_;
+  std::shared_ptr<const Outline> outline_;
   std::shared_ptr<SlabCache> cache_;
   FileHeader header_;
 };

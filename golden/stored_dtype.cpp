@@ -51,8 +51,9 @@ DType unstated_dtype(const StoredArray& array, const TensorDeclaration* declarat
   const char* choices = array.bytes == 1   ? "\"e4m3fn\", \"e4m3fnuz\", \"e5m2\", \"e5m2fnuz\" or \"i8\""
                         : array.bytes == 2 ? "\"bf16\" or \"f16\""
                                            : "\"f32\" or \"i32\"";
-  throw InputError(fmt::format("it is stored as {}, which is ambiguous; add the attribute dtype = {}",
-                               storage_name(array), choices));
+  throw InputError(fmt::format(
+      "it is stored as {}, which is ambiguous; add the attribute dtype = {}{}", storage_name(array), choices,
+      declaration == nullptr ? "" : ", or give --set dtype." + declaration->name + "=DTYPE"));
 }
 
 std::vector<double> values_of(const StoredArray& array, const std::vector<std::byte>& elements) {
@@ -89,6 +90,21 @@ Reading choose_reading(const StoredArray& array, const TensorDeclaration* declar
       fmt::format("it is stored as {0} with dtype {1}, which is ambiguous; save the bits of {1} as "
                   "uint{2}, or its values as f32",
                   storage_name(array), name_of(dtype), 8 * bytes_of(dtype)));
+}
+
+std::string as_text(const StoredArray& array) {
+  const Slabs slabs(array.shape);
+  if (slabs.count() != 1 || array.chunk_bytes > 0x1p24) throw InputError("it is too large for a parameter");
+  std::vector<std::byte> elements(element_count(array.shape) * array.bytes);
+  array.read(slabs, 0, elements.data());
+  StoredArray typed = array;
+  if (array.kind == Kind::Opaque) typed = {Kind::Float, array.bytes, unstated_dtype(array, nullptr)};
+  std::vector<std::string> texts;
+  // An f32 prints as the shortest text that gives it back: 1e-5, as its author wrote it.
+  const bool is_f32 = array.kind == Kind::Float && array.format == DType::F32;
+  for (const double value : values_of(typed, elements))
+    texts.push_back(is_f32 ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value));
+  return join(texts, "+");
 }
 
 std::vector<std::byte> read_as(const StoredArray& array, Reading reading, const Slabs& slabs, Index slab) {

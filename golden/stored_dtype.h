@@ -16,6 +16,9 @@ struct Reading {
 // where the dtype is ambiguous.
 Reading choose_reading(const StoredArray& array, const TensorDeclaration* declaration);
 
+// Its few elements as an attribute has them.
+std::string as_text(const StoredArray& array);
+
 // The slab in the reading's dtype. Throws InputError, naming the element, for a value that does not fit it.
 std::vector<std::byte> read_as(const StoredArray& array, Reading reading, const Slabs& slabs, Index slab);
 

@@ -1,8 +1,13 @@
 #include "kassay/golden/writer.h"
 
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "kassay/golden/file_error.h"
+#include "kassay/golden/flat/entries.h"
 #include "kassay/golden/hdf5/dataset.h"
 #include "kassay/golden/hdf5/expected_writer.h"
-#include "kassay/golden/file_error.h"
 #include "kassay/reference/support/parallel.h"
 #include "kassay/reference/support/text.h"
 
@@ -32,8 +37,19 @@ void write_parameters(hid_t group, const Problem& problem) {
 
 }  // namespace
 
+FileFormat format_to_write(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (extension == ".h5" || extension == ".hdf5" || extension == ".hdf") return FileFormat::Hdf5;
+  if (extension == ".safetensors") return FileFormat::Safetensors;
+  if (extension == ".npz") return FileFormat::Npz;
+  throw FileError("cannot write " + path + ": its name must end in .h5, .hdf5, .safetensors or .npz");
+}
+
 CaseWriter::CaseWriter(const std::string& path, const FileHeader& header, Progress progress)
-    : place_("cannot write " + path),
+    : path_(std::filesystem::absolute(path)),
+      place_("cannot write " + path),
+      format_(format_to_write(path)),
       progress_(progress ? std::move(progress) : [](double) {}),
       pending_(at_place(place_, [&] { return PendingFile(path); })) {
   at_place(place_, [&] {
@@ -116,7 +132,12 @@ void CaseWriter::add_expectations(const std::string& id, const Problem& problem,
 void CaseWriter::commit() {
   at_place(place_, [&] {
     file_->close();
-    pending_.commit();
+    if (format_ == FileFormat::Hdf5) return pending_.commit();
+    const std::shared_ptr<const Container> written = open_hdf5(pending_.temporary_path(), true);
+    PendingFile flat(path_);
+    (format_ == FileFormat::Npz ? write_npz : write_safetensors)(
+        entries_of({written, written->outline()}), flat.temporary_path(), [&] { progress_(0); });
+    flat.commit();
   });
 }
 

@@ -1,4 +1,4 @@
-// Cases to an HDF5 file, a slab at a time. Errors are InputErrors that name the file.
+// Cases to a file, a slab at a time. Errors are InputErrors that name the file.
 #pragma once
 
 #include <memory>
@@ -14,6 +14,11 @@ namespace hdf5 {
 class Handle;
 }
 
+enum class FileFormat : std::uint8_t { Hdf5, Safetensors, Npz };
+// By the extension. Throws InputError for an unknown one.
+FileFormat format_to_write(const std::string& path);
+
+// A flat file is written as HDF5 first, because an oracle's blocks come in any order.
 class CaseWriter {
  public:
   // Told, from any thread, of each piece that is written: its bytes, as golden_bytes() counts them.
@@ -35,7 +40,8 @@ class CaseWriter {
  private:
   void add_tensors(const std::string& folder, const TensorMap& tensors, const StoredLayouts& layouts);
 
-  std::string place_;
+  std::string path_, place_;
+  FileFormat format_;
   Progress progress_;
   PendingFile pending_;
   std::unique_ptr<hdf5::Handle> file_;

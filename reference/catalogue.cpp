@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <deque>
 #include <set>
 
 #include "kassay/reference/support/input_error.h"
@@ -24,30 +25,69 @@ const std::vector<Op>& all_ops() {
   return kOps;
 }
 
+namespace {
+
+struct Entry {
+  const Op* op;
+  bool listed;
+};
+
+std::vector<Entry>& entries() {
+  static std::vector<Entry> all = [] {
+    std::vector<Entry> built_in;
+    for (const Op& op : all_ops()) built_in.push_back({&op, true});
+    return built_in;
+  }();
+  return all;
+}
+
+std::vector<std::string> known_names() {
+  std::vector<std::string> names;
+  for (const Entry& entry : entries()) names.push_back(entry.op->name);
+  return names;
+}
+
+bool matches(const std::string& pattern, const Entry& entry) {
+  const Op& op = *entry.op;
+  if (!entry.listed) return pattern == op.name;
+  return pattern == "all" || pattern == op.family || fnmatch(pattern.c_str(), op.name.c_str(), 0) == 0;
+}
+
+}  // namespace
+
+void add_own_op(Op op, bool listed) {
+  static std::deque<Op> kept;  // Cases may still point to one that is hidden.
+  std::erase_if(entries(), [&](const Entry& entry) { return entry.op->name == op.name; });
+  entries().push_back({&kept.emplace_back(std::move(op)), listed});
+}
+
 const Op& find_op(std::string_view name) {
-  if (const Op* op = find_named(all_ops(), name)) return *op;
-  throw_unknown("op", name, names_of(all_ops()));
+  for (const Entry& entry : entries()) {
+    if (entry.op->name == name) return *entry.op;
+  }
+  throw_unknown("op", name, known_names());
 }
 
 std::vector<const Op*> select_ops(const std::vector<std::string>& patterns) {
-  std::set<const Op*> chosen;
-  for (const std::string& pattern : patterns) {
-    bool matched = false;
-    for (const Op& op : all_ops()) {
-      if (pattern != "all" && pattern != op.family && fnmatch(pattern.c_str(), op.name.c_str(), 0) != 0)
-        continue;
-      chosen.insert(&op);
-      matched = true;
+  std::vector<const Op*> chosen;
+  std::set<std::string> matched;
+  for (const Entry& entry : entries()) {
+    for (const std::string& pattern : patterns) {
+      if (!matches(pattern, entry)) continue;
+      matched.insert(pattern);
+      if (!contains(chosen, entry.op)) chosen.push_back(entry.op);
     }
-    if (matched) continue;
-    std::vector<std::string> valid = names_of(all_ops());
-    for (const Op& op : all_ops()) {
-      if (!contains(valid, op.family)) valid.push_back(op.family);
+  }
+  for (const std::string& pattern : patterns) {
+    if (matched.contains(pattern)) continue;
+    std::vector<std::string> valid = known_names();
+    for (const Entry& entry : entries()) {
+      if (entry.listed && !contains(valid, entry.op->family)) valid.push_back(entry.op->family);
     }
     valid.emplace_back("all");
     throw_unknown("op", pattern, valid);
   }
-  return {chosen.begin(), chosen.end()};
+  return chosen;
 }
 
 const std::vector<Library>& all_libraries() {

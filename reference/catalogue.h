@@ -9,7 +9,16 @@
 
 namespace kassay {
 
+// The built-in ones.
 const std::vector<Op>& all_ops();
+
+inline constexpr const char* kOwnFamily = "own";
+// Begins the formula of a user's op, so that a file's case is never judged as a built-in op of the same name.
+inline constexpr const char* kOwnFormula = "The PyTorch reference ";
+// It hides any earlier op of its name. Unless it is `listed`, only that name selects it. Not for use beside
+// other threads.
+void add_own_op(Op op, bool listed);
+
 // Throws InputError with the nearest name.
 const Op& find_op(std::string_view name);
 // "all", names, families and globs, in the catalogue's order. Throws InputError for one that matches nothing.

@@ -14,13 +14,14 @@ target_include_directories(kassay_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(kassay_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
 # One program, test_<name>, from the .cpp files of the calling folder; the other arguments are libraries.
+# It is run with `test_arguments`, if the folder sets that.
 function(kassay_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(test_${name} ${sources})
   target_link_libraries(test_${name} PRIVATE kassay_test_main ${ARGN})
   # Tests take longer to optimise than to run.
   target_compile_options(test_${name} PRIVATE -O1)
-  add_test(NAME ${name} COMMAND test_${name})
+  add_test(NAME ${name} COMMAND test_${name} ${test_arguments})
 endfunction()
 
 set(KASSAY_TEST_PYTHON "" CACHE FILEPATH "A Python that has tests/requirements.txt; empty for python3")

@@ -19,7 +19,7 @@ system_name() (
 )
 
 # The systems whose package names and versions we know.
-is_known_system() { [[ $(system_name) =~ ^(debian-12|ubuntu-24\.04)$ ]]; }
+is_known_system() { [[ $(system_name) =~ ^(debian-12|ubuntu-2[24]\.04)$ ]]; }
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]; }
 
@@ -53,7 +53,7 @@ apt_install() {
   ((${#missing[@]})) || return 0
   say "installing ${missing[*]}"
   as_root true || return
-  local install=(install -y --no-install-recommends "${missing[@]}")
+  local install=(install -y --no-install-recommends --no-remove "${missing[@]}")
   if apt-get --simulate "${install[@]}" &>/dev/null && apt_as_root "${install[@]}"; then
     return 0
   fi

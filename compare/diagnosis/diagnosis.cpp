@@ -2,7 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "kassay/compare/diagnosis/causes/hearing.h"
 #include "kassay/compare/diagnosis/causes/search.h"
+#include "kassay/compare/diagnosis/causes/widening.h"
 #include "kassay/compare/diagnosis/looks.h"
 #include "kassay/compare/diagnosis/place.h"
 #include "kassay/reference/support/text.h"
@@ -36,40 +41,59 @@ std::string name_right_outputs(const Failure& failure) {
                        : fmt::format("{} {} right.", join(right, " and "), right.size() == 1 ? "is" : "are");
 }
 
-Lines explain(const Failure& failure) {
-  const Op& op = *failure.problem.op;
-  const Landmarks landmarks = op.landmarks ? op.landmarks(failure.problem) : Landmarks();
+struct Description {
   Lines lines;
   bool only_unwritten = true, only_factors = true;
+};
+
+Description describe(const Failure& failure) {
+  const Op& op = *failure.problem.op;
+  const Landmarks landmarks = op.landmarks ? op.landmarks(failure.problem) : Landmarks();
+  Description description;
+  Lines& lines = description.lines;
   for (const OutputSurvey& output : failure.outputs) {
     if (!output.failed) continue;
     if (output.unwritten.count() > 0) {
       add(lines, fmt::format("Never written: {}.", describe_place(output, output.unwritten, landmarks)));
       if (output.wrong.count() == 0) continue;
     }
-    only_unwritten = false;
+    description.only_unwritten = false;
     const Look look = describe_look(failure.problem, output);
-    only_factors = only_factors && look.is_one_factor;
+    description.only_factors = description.only_factors && look.is_one_factor;
     add(lines, ask_the_op(failure, output));
     add(lines, look.sentence);
     const Footprint& footprint = output.wrong.count() > 0 ? output.wrong : output.noisy;
     if (footprint.count() > 0)
       add(lines, fmt::format("Where: {}.", describe_place(output, footprint, landmarks)));
     add(lines, describe_value_range(failure.problem, output));
+    add(lines, describe_narrow_values(failure, output));
   }
-  if (only_unwritten) return lines;
+  if (!description.only_unwritten) add(lines, name_right_outputs(failure));
+  return description;
+}
 
-  const Causes causes = find_causes(failure, only_factors);
-  if (causes.named.size() == 1) return causes.named;
-  if (!causes.named.empty()) {
-    lines = causes.named;
-    lines.emplace_back("This case cannot tell these causes apart.");
-    return lines;
+DiagnosedTrial explain(const Failure& failure) {
+  Description description = describe(failure);
+  DiagnosedTrial result{failure.variant, failure.trial};
+  if (!description.only_unwritten) {
+    Causes causes = find_causes(failure, description.only_factors);
+    result.grounds.causes = std::move(causes.found);
+    if (causes.accepted && causes.accepted->name() != failure.variant.name()) {
+      const Failure refitted =
+          survey_failure(failure.problem, failure.observed, *causes.accepted, failure.options);
+      if (!refitted.trial.ok()) {
+        result.variant = refitted.variant;
+        result.trial = refitted.trial;
+        const bool were_factors = std::exchange(description, describe(refitted)).only_factors;
+        // The closest variant's roundings can hide that one factor explains it all.
+        if (description.only_factors && !were_factors)
+          result.grounds.causes = find_causes(refitted, true).found;
+      }
+    }
   }
-  add(lines, name_right_outputs(failure));
-  lines.insert(lines.end(), causes.hints.begin(), causes.hints.end());
-  if (causes.hints.empty()) lines.emplace_back(kNothingFits);
-  return lines;
+  result.grounds.description = join(description.lines, "\n");
+  result.diagnosis = word_diagnosis(result.grounds, description.only_unwritten ? "" : kNothingFits);
+  return result;
 }
 
 }  // namespace
@@ -78,11 +102,21 @@ DiagnosedTrial diagnose(const Problem& problem, const Observed& observed, const 
                         const JudgeOptions& options) {
   const Failure failure = survey_failure(problem, observed, closest, options);
   try {
-    return {failure.trial, failure.trial.ok() ? "" : join(explain(failure), "\n")};
+    return failure.trial.ok() ? DiagnosedTrial{closest, failure.trial} : explain(failure);
   } catch (const std::exception& error) {
     // The verdict stands whatever goes wrong in explaining it.
-    return {failure.trial, fmt::format("The diagnosis broke off: {}", error.what())};
+    return {closest, failure.trial, fmt::format("The diagnosis broke off: {}", error.what())};
   }
+}
+
+std::vector<Cause> hear_suspects(const Problem& problem, const Observed& observed, const Variant& variant,
+                                 const JudgeOptions& options) {
+  const Failure failure = survey_failure(problem, observed, variant, options);
+  std::vector<Cause> causes(options.suspects.size());
+  std::ranges::transform(options.suspects, causes.begin(), [&](const std::string& key) {
+    return cross_question(failure, Suspect::parse(key));
+  });
+  return causes;
 }
 
 }  // namespace kassay

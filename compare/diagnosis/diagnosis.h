@@ -2,22 +2,26 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "kassay/compare/diagnosis/grounds.h"
 #include "kassay/compare/judge/trial.h"
 
 namespace kassay {
 
-// The last line of a diagnosis that has no cause to offer.
-inline constexpr const char* kNothingFits = "No known convention, allowance, parameter or bug fits.";
-
 struct DiagnosedTrial {
+  Variant variant;  // the accepted one that the cause fits under; the closest if there is no cause
   Trial trial;
-  // A sentence a line. Those that name a cause begin with "Matches".
   std::string diagnosis;
+  Grounds grounds;
 };
 
-// Runs the trial of `closest`, the accepted variant that fits best, and explains why it fails.
+// Explains why the outputs fail. `closest` is the accepted variant that fits them best as they are.
 DiagnosedTrial diagnose(const Problem& problem, const Observed& observed, const Variant& closest,
                         const JudgeOptions& options);
+
+// What the outputs, right or wrong under `variant`, say of each of options.suspects.
+std::vector<Cause> hear_suspects(const Problem& problem, const Observed& observed, const Variant& variant,
+                                 const JudgeOptions& options);
 
 }  // namespace kassay

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "kassay/compare/diagnosis/run/conditions.h"
 #include "kassay/reference/support/input_error.h"
@@ -11,54 +12,81 @@
 namespace kassay {
 namespace {
 
-// One bug gives wrong numbers in many guises, so those count as one symptom.
-std::string symptom_of(const Verdict& verdict) {
-  static const std::vector<std::string> kByNumbers{"interval", "codes", "nonfinite",
-                                                   "noise",    "bias",  "tolerance"};
-  const std::string test = verdict.findings.empty() ? "" : verdict.findings.front().test;
-  return contains(kByNumbers, test) ? "numbers" : test;
+// The cause that the case names, or else one that it fits and another case names.
+std::string key_of(const Verdict& verdict, const std::vector<std::string>& named) {
+  const std::vector<Cause>& causes = verdict.grounds.causes;
+  auto found = std::ranges::find(causes, Stance::Predicts, &Cause::stance);
+  if (found == causes.end())
+    found = std::ranges::find_if(causes, [&](const Cause& c) { return c.fits() && contains(named, c.key); });
+  return found == causes.end() ? "" : found->key;
 }
 
-// "Matches with eps = 0, not 1e-05." and "... not 0.001." are one cause.
-std::string gist_of(const std::string& cause) { return cause.substr(0, cause.rfind(", not ")); }
+std::vector<FailureGroup> groups_of(const Report& report, const std::vector<std::size_t>& failed) {
+  std::vector<std::string> named;
+  for (const std::size_t index : failed) named.push_back(key_of(report.cases[index].verdict, {}));
+  std::map<std::pair<std::string, std::string>, FailureGroup> by_kind;
+  for (const std::size_t index : failed) {
+    const CaseResult& result = report.cases[index];
+    const std::string key = key_of(result.verdict, named), cause = named_cause(result.verdict);
+    FailureGroup& group = by_kind[{symptom_of(result.verdict), key}];
+    group.op = result.op;
+    group.key = key;
+    group.with_cause += cause.empty() ? 0 : 1;
+    const bool is_example = group.cause.empty() && !cause.empty();
+    if (is_example) group.cause = cause;
+    group.cases.insert(is_example ? group.cases.begin() : group.cases.end(), index);
+  }
+  std::vector<FailureGroup> groups;
+  groups.reserve(by_kind.size());
+  for (const auto& [kind, group] : by_kind) groups.push_back(group);
+  std::ranges::stable_sort(groups, std::greater(), [](const FailureGroup& g) { return g.cases.size(); });
+  return groups;
+}
 
-// Nothing if an id is not a case's, as those from a file are not.
-std::vector<Case> cases_of(const Report& report, const std::vector<std::size_t>& indices) {
-  std::vector<Case> cases;
+// `is_alone`: no other group of the op has its symptom, and so could belie an "only when".
+std::string find_when(const Report& report, const FailureGroup& group, const std::vector<std::size_t>& of_op,
+                      bool is_alone) {
+  if (group.cases.size() == 1) return "";
+  std::vector<Case> failing, passing;
   try {
-    for (const std::size_t index : indices) cases.push_back(parse_case(report.cases[index].id));
-  } catch (const InputError&) {
-    return {};
-  }
-  return cases;
-}
-
-// Cases too small to show a cause join the group that shows the only one.
-void add_groups(const Report& report, const std::vector<std::size_t>& alike,
-                std::vector<FailureGroup>& groups) {
-  std::vector<FailureGroup> named;
-  FailureGroup rest{report.cases[alike.front()].op};
-  for (const std::size_t index : alike) {
-    const std::string cause = named_cause(report.cases[index].verdict);
-    if (cause.empty()) {
-      rest.cases.push_back(index);
-      continue;
+    for (const std::size_t index : of_op) {
+      const CaseResult& result = report.cases[index];
+      const bool is_member = contains(group.cases, index);
+      if (is_member || result.status == Status::Pass)
+        (is_member ? failing : passing).push_back(parse_case(result.id));
+      for (const Variation& variation : result.verdict.grounds.variations) {
+        if (is_member || !variation.fails)
+          (variation.fails ? failing : passing).push_back(parse_case(variation.id));
+      }
     }
-    auto group =
-        std::ranges::find(named, gist_of(cause), [](const FailureGroup& g) { return gist_of(g.cause); });
-    if (group == named.end()) group = named.insert(group, {rest.op, {}, cause});
-    group->cases.push_back(index);
-    ++group->with_cause;
+  } catch (const InputError&) {
+    return "";  // Those of a capture have no settings.
   }
-  if (named.size() == 1) {
-    named.front().cases.insert(named.front().cases.end(), rest.cases.begin(), rest.cases.end());
-  } else if (!rest.cases.empty()) {
-    named.push_back(rest);
-  }
-  groups.insert(groups.end(), named.begin(), named.end());
+  const std::string when = diagnosis::describe_when(failing, passing);
+  return is_alone || !when.starts_with("only") ? when : "";
 }
 
 }  // namespace
+
+bool is_by_numbers(const Finding& finding) {
+  static const std::vector<std::string> kTests{"interval", "codes", "nonfinite", "noise",
+                                               "outlier",  "bias",  "tolerance"};
+  return contains(kTests, finding.test);
+}
+
+std::string symptom_of(const Verdict& verdict) {
+  if (verdict.findings.empty()) return "";
+  return is_by_numbers(verdict.findings.front()) ? "numbers" : verdict.findings.front().test;
+}
+
+std::optional<Case> case_of(const CaseResult& result) {
+  try {
+    const Case c = parse_case(result.id);
+    return c.op->name == result.op && c.id() == result.id ? std::optional(c) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
 
 std::string named_cause(const Verdict& verdict) {
   const std::string& diagnosis = verdict.diagnosis;
@@ -66,27 +94,24 @@ std::string named_cause(const Verdict& verdict) {
 }
 
 std::vector<FailureGroup> group_failures(const Report& report) {
-  std::vector<FailureGroup> groups;
+  std::vector<FailureGroup> all;
+  const auto symptom = [&](const FailureGroup& g) {
+    return symptom_of(report.cases[g.cases.front()].verdict);
+  };
   for (const std::string& op : report.ops()) {
-    std::map<std::string, std::vector<std::size_t>> by_symptom;
-    std::vector<std::size_t> passed;
+    std::vector<std::size_t> of_op, failed;
     for (std::size_t i = 0; i < report.cases.size(); ++i) {
-      const CaseResult& result = report.cases[i];
-      if (result.op == op && result.status == Status::Fail)
-        by_symptom[symptom_of(result.verdict)].push_back(i);
-      if (result.op == op && result.status == Status::Pass) passed.push_back(i);
+      if (report.cases[i].op != op) continue;
+      of_op.push_back(i);
+      if (report.cases[i].status == Status::Fail) failed.push_back(i);
     }
-    if (by_symptom.empty()) continue;
-    const std::size_t first = groups.size();
-    for (const auto& [symptom, alike] : by_symptom) add_groups(report, alike, groups);
-    std::stable_sort(
-        groups.begin() + static_cast<Index>(first), groups.end(),
-        [](const FailureGroup& a, const FailureGroup& b) { return a.cases.size() > b.cases.size(); });
-    const std::vector<Case> passing = cases_of(report, passed);
-    for (std::size_t i = first; i < groups.size(); ++i)
-      groups[i].when = diagnosis::describe_when(cases_of(report, groups[i].cases), passing);
+    const std::vector<FailureGroup> groups = groups_of(report, failed);
+    for (FailureGroup group : groups) {
+      group.when = find_when(report, group, of_op, std::ranges::count(groups, symptom(group), symptom) == 1);
+      all.push_back(std::move(group));
+    }
   }
-  return groups;
+  return all;
 }
 
 std::string describe_group(const FailureGroup& group) {

@@ -38,7 +38,7 @@ bool fits(const Line& line, const Inside& inside) {
 }
 
 std::string plural(const std::string& noun) {
-  if (noun == "index") return "indices";
+  if (noun.ends_with("index")) return noun.substr(0, noun.size() - 2) + "ices";
   if (noun.ends_with("ry")) return noun.substr(0, noun.size() - 1) + "ies";
   return noun + (noun.ends_with("ch") || noun.ends_with('s') ? "es" : "s");
 }

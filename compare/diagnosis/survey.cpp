@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
-#include "kassay/compare/noise.h"
-#include "kassay/reference/support/input_error.h"
+#include "kassay/compare/judge/noise.h"
 #include "kassay/reference/cases/random.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::diagnosis {
 namespace {
 
 constexpr Index kMostSamples = Index{1} << 17;
-constexpr double kSigmas = 6;
 constexpr double kNoisyRms = 2;
 
 // A derived quantity has no declaration, so its axes take the names of the first output's of equal extent.
@@ -175,7 +175,31 @@ const Sample* OutputSurvey::find(Index flat) const {
   return found != samples.end() && found->flat == flat ? &*found : nullptr;
 }
 
+std::span<const Sample> OutputSurvey::samples_of(const Expected& run) const {
+  const auto from = [&](Index flat) { return std::ranges::lower_bound(samples, flat, {}, &Sample::flat); };
+  return {from(run.first), from(run.first + std::ssize(run.exact))};
+}
+
+bool OutputSurvey::has_varied_wrong_values() const {
+  constexpr std::size_t kFewest = 6;
+  std::set<double> values;
+  for (const Sample& sample : samples) {
+    if (sample.wrong && std::isfinite(sample.got)) values.insert(sample.got);
+    if (values.size() == kFewest) return true;
+  }
+  return false;
+}
+
 const OutputSurvey* Failure::find(std::string_view output) const { return find_named(outputs, output); }
+
+std::vector<Index> Failure::worst_blocks(std::size_t most) const {
+  return {blocks.begin(), blocks.begin() + static_cast<Index>(std::min(most, blocks.size()))};
+}
+
+bool Failure::has_unwritten() const {
+  return std::ranges::any_of(outputs,
+                             [](const OutputSurvey& output) { return output.unwritten.count() > 0; });
+}
 
 Failure survey_failure(const Problem& problem, const Observed& observed, const Variant& variant,
                        const JudgeOptions& options) {

@@ -1,6 +1,7 @@
 // One pass over a failing case. It keeps a bounded record, on which the rest of the diagnosis works.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "kassay/compare/judge/trial.h"
 
 namespace kassay::diagnosis {
+
+// How far from the exact value a noise model lets an element lie.
+inline constexpr double kSigmas = 6;
 
 struct Sample {
   Index flat = 0;
@@ -30,6 +34,10 @@ struct OutputSurvey {
 
   // Null if the element was not kept.
   [[nodiscard]] const Sample* find(Index flat) const;
+  // Those kept of a run of elements.
+  [[nodiscard]] std::span<const Sample> samples_of(const Expected& run) const;
+  // One value, such as the largest code, fits many a cause by chance.
+  [[nodiscard]] bool has_varied_wrong_values() const;
 };
 
 struct Failure {
@@ -44,6 +52,8 @@ struct Failure {
 
   // Null for an output that was not judged.
   [[nodiscard]] const OutputSurvey* find(std::string_view output) const;
+  [[nodiscard]] std::vector<Index> worst_blocks(std::size_t most) const;
+  [[nodiscard]] bool has_unwritten() const;
 };
 
 Failure survey_failure(const Problem& problem, const Observed& observed, const Variant& variant,

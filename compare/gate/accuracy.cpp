@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <numbers>
 #include <set>
 
-#include "kassay/compare/noise.h"
+#include "kassay/compare/judge/noise.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -56,10 +58,11 @@ std::optional<Reading> read_bias(const OutputFigures& before, const OutputFigure
                  std::hypot(before.noise->bias_margin, after.noise->bias_margin)};
 }
 
-constexpr std::array kMeasures{
-    Measure{"rounding", "the share of wrongly rounded elements", 0.1, 0, read_rounding},
-    Measure{"noise", "the noise, in σ,", 0.02, 0, read_noise},
-    Measure{"bias", "the bias, in σ,", 0, 0.02, read_bias}};
+constexpr Measure kRounding{"rounding", "the share of wrongly rounded elements", 0.1, 0, read_rounding};
+constexpr std::array kMeasures{kRounding, Measure{"noise", "the noise, in σ,", 0.02, 0, read_noise},
+                               Measure{"bias", "the bias, in σ,", 0, 0.02, read_bias}};
+
+std::string figure(double value) { return fmt::format("{:.3g}", value); }
 
 // The chance that a fair coin gives so many heads or more.
 double sign_test(Index heads, Index tails) {
@@ -98,7 +101,8 @@ class Pool {
     (worse ? comparison.regressions : comparison.improvements)
         .push_back({measure.rule, op, op,
                     fmt::format("{} of {} rose in {} cases and fell in {}: on average {:.3g}, from {:.3g}",
-                                measure.phrase, what, rose, fell, after, before)});
+                                measure.phrase, what, rose, fell, after, before),
+                    figure(before), figure(after)});
     return true;
   }
 
@@ -130,7 +134,8 @@ void compare_measure(const Measure& measure, std::span<const CasePair> pairs, Co
       (reading->after > reading->before ? comparison.regressions : comparison.improvements)
           .push_back({measure.rule, after->op, after->id,
                       fmt::format("{} of {} is {:.3g}, from {:.3g}", measure.phrase, output.name,
-                                  reading->after, reading->before)});
+                                  reading->after, reading->before),
+                      figure(reading->before), figure(reading->after)});
     }
   }
   const std::string& op = pairs.front().after->op;
@@ -139,6 +144,19 @@ void compare_measure(const Measure& measure, std::span<const CasePair> pairs, Co
     for (const auto& [dtypes, pool] : pools.by_dtypes)
       pool.test(measure, op, fmt::format("{} in {}", name, dtypes), comparison);
   }
+}
+
+// Other bounds may pick another convention, which has other correct results, or judge other elements.
+bool counts_the_same_elements(const CasePair& pair) {
+  const auto share = [](const OutputFigures& output) {
+    return static_cast<double>(output.judged) /
+           static_cast<double>(std::max<Index>(output.judged + output.outside_domain, 1));
+  };
+  return pair.before->verdict.convention == pair.after->verdict.convention &&
+         std::ranges::all_of(pair.after->verdict.outputs, [&](const OutputFigures& output) {
+           const OutputFigures* old = find_named(pair.before->verdict.outputs, output.name);
+           return old == nullptr || std::fabs(share(*old) - share(output)) <= 0.01;
+         });
 }
 
 std::vector<std::string> explaining_all(std::span<const CasePair> pairs, const CaseResult* CasePair::*run) {
@@ -157,10 +175,12 @@ bool still_holds(const std::string& convention, const std::vector<std::string>& 
 
 }  // namespace
 
-void compare_conventions(std::span<const CasePair> pairs, Comparison& comparison) {
+void compare_conventions(std::span<const CasePair> pairs, bool same_bounds, Comparison& comparison) {
   const std::vector<std::string> before = explaining_all(pairs, &CasePair::before);
   const std::vector<std::string> after = explaining_all(pairs, &CasePair::after);
   if (std::ranges::is_permutation(before, after)) return;
+  // Other bounds may admit more conventions or fewer, but the kernel's own is among both.
+  if (!same_bounds && (before.empty() || !common_conventions(before, after).empty())) return;
   const bool none_lost = std::ranges::all_of(
       before, [&](const std::string& convention) { return still_holds(convention, after); });
   const auto list = [](const std::vector<std::string>& names) {
@@ -168,13 +188,20 @@ void compare_conventions(std::span<const CasePair> pairs, Comparison& comparison
   };
   const std::string& op = pairs.front().after->op;
   (none_lost ? comparison.improvements : comparison.regressions)
-      .push_back({"conventions", op, op,
-                  fmt::format("the conventions that explain every case were {}; now {}", list(before),
-                              list(after))});
+      .push_back(
+          {"conventions", op, op,
+           fmt::format("the conventions that explain every case were {}; now {}", list(before), list(after)),
+           list(before), list(after)});
 }
 
-void compare_accuracy(std::span<const CasePair> pairs, Comparison& comparison) {
-  for (const Measure& measure : kMeasures) compare_measure(measure, pairs, comparison);
+void compare_accuracy(std::span<const CasePair> pairs, bool same_bounds, Comparison& comparison) {
+  if (same_bounds) {
+    for (const Measure& measure : kMeasures) compare_measure(measure, pairs, comparison);
+    return;
+  }
+  std::vector<CasePair> alike;
+  std::ranges::copy_if(pairs, std::back_inserter(alike), counts_the_same_elements);
+  if (!alike.empty()) compare_measure(kRounding, alike, comparison);
 }
 
 }  // namespace kassay

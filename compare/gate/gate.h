@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "kassay/compare/gate/accepted.h"
 #include "kassay/compare/report/report.h"
 
 namespace kassay {
@@ -15,6 +16,7 @@ struct GateOptions {
   // had another selection.
   std::set<std::string> selected;
   std::set<std::string> in_other_shards;
+  std::vector<AcceptedChange> accepted;
 };
 
 // Throws InputError unless the report is whole and can be compared with.

@@ -12,7 +12,8 @@ struct KnownFailure {
   std::string reason;
 };
 
-// Each line is a pattern, then its reason; # starts a comment line. Throws InputError.
+// Each line is a pattern, then its reason; # starts a comment line. It may be an item of a list, and the
+// pattern may be quoted. Throws InputError.
 std::vector<KnownFailure> parse_known_failures(std::string_view text);
 // Gives the listed failures their reasons, and notes each entry whose cases now pass.
 void mark_known_failures(Report& report, const std::vector<KnownFailure>& known);

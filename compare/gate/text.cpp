@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
+#include "kassay/compare/report/coverage_text.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/support/text.h"
 
@@ -21,7 +24,7 @@ std::string listed(const char* label, const std::vector<Change>& changes, std::s
   std::map<std::string, std::vector<std::string>> by_rule;
   for (const Change& change : changes) {
     std::vector<std::string>& lines = by_rule[change.rule];
-    lines.insert(change.subject == change.op ? lines.begin() : lines.end(),
+    lines.insert(change.is_of_whole_op() ? lines.begin() : lines.end(),
                  fmt::format("{} ({}) {}: {}", label, change.rule, change.subject, change.message));
   }
   std::string text;
@@ -41,8 +44,13 @@ std::string format_comparison(const Comparison& comparison, std::size_t most) {
     speeds.push_back(fmt::format("{:+6.1f}%  {:<17}  {}", 100 * (speed.ratio - 1), speed.answer, speed.id));
   text += listed(added, most) + listed(speeds, speeds.size());
   if (!speeds.empty()) text += fmt::format("Speed: {}.\n", count_speeds(comparison));
-  return text + listed("improved", comparison.improvements, most) +
-         listed("REGRESSED", comparison.regressions, most);
+  text += listed("improved", comparison.improvements, most) + listed(count_accepted(comparison), most);
+  for (const std::string& entry : comparison.unmatched) text += printable(kUnmatched + entry) + "\n";
+  text += listed("REGRESSED", comparison.regressions, most);
+  const std::vector<std::string> lines = accepting_lines(comparison.regressions);
+  if (!lines.empty()) text += fmt::format("{}\n", kHowToAccept);
+  for (const std::string& line : lines) text += "  " + printable(line) + "\n";
+  return text;
 }
 
 }  // namespace
@@ -54,6 +62,25 @@ std::string count_speeds(const Comparison& comparison) {
   parts.reserve(counts.size());
   for (const auto& [answer, count] : counts) parts.push_back(fmt::format("{} {}", count, answer));
   return join(parts);
+}
+
+std::vector<std::string> count_accepted(const Comparison& comparison) {
+  std::map<std::array<std::string, 3>, Index> counts;
+  for (const Change& change : comparison.accepted) ++counts[{change.op, change.rule, change.reason}];
+  std::vector<std::string> lines;
+  lines.reserve(counts.size());
+  for (const auto& [what, count] : counts)
+    lines.push_back(
+        fmt::format("accepted ({}) {}, {}: {}", what[1], what[0], counted(count, "change"), what[2]));
+  return lines;
+}
+
+std::vector<std::string> accepting_lines(const std::vector<Change>& regressions) {
+  std::vector<std::string> lines;
+  for (const Change& change : regressions) {
+    if (!change.accept.empty() && !contains(lines, change.accept)) lines.push_back(change.accept);
+  }
+  return lines;
 }
 
 std::string format_gate(const Report& report, std::size_t most) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/reference/catalogue.h"
+#include "kassay/reference/op/flush_subnormals.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -50,7 +52,7 @@ std::vector<Variant> store_roundings(const Problem& problem, const Rules& rules,
 }  // namespace
 
 void check_policy(const Policy& policy, const std::vector<const Op*>& ops) {
-  std::vector<std::string> conventions{kTiesAway}, allowances{kTruncate};
+  std::vector<std::string> conventions{kTiesAway}, allowances{kTruncate, kFlushSubnormals.name};
   for (const Op* op : ops) {
     add_new(conventions, pinnable(*op));
     add_new(allowances, names_of(op->allowances));
@@ -63,8 +65,8 @@ void check_policy(const Policy& policy, const std::vector<const Op*>& ops) {
     return;
   }
   if (contains(allowances, policy.convention)) {
-    throw InputError(policy.convention + " loses accuracy, so it is no convention: use --allow " +
-                     policy.convention);
+    throw InputError(policy.convention + " loses accuracy, so it is no convention: use " +
+                     allow_option(policy.convention));
   }
   add_new(conventions, names_of(all_libraries()));
   throw_unknown("convention", policy.convention, conventions);

@@ -10,10 +10,15 @@
 namespace kassay {
 namespace {
 
+// Whether zero is a wrong answer: not so where a subnormal may be flushed, or where any number will do.
+bool is_nonzero(Interval x, double value, double largest) {
+  return (Index{std::fabs(value) >= kF32MinNormal} & (Index{x.lo != -largest} | Index{x.hi != largest})) != 0;
+}
+
 // The common case in one vector loop: expectations within the type's range, all met. False if these elements
 // need a closer look.
 template <class Round>
-bool count_quickly(IntervalView expected, const double* got, const Round round, double max,
+bool count_quickly(IntervalView expected, const double* got, const Round round, double max, double largest,
                    OutputFigures& counts) {
   struct Counts {
     Index plain, misrounded, single_legal, zero_illegal, nonzero;
@@ -28,7 +33,7 @@ bool count_quickly(IntervalView expected, const double* got, const Round round, 
       misrounded += Index{got[i] != value};
       single_legal += Index{lo == hi};
       zero_illegal += Index{lo > 0} | Index{hi < 0};
-      nonzero += Index{value != 0};
+      nonzero += Index{is_nonzero(x, value, largest)};
     }
     return Counts{plain, misrounded, single_legal, zero_illegal, nonzero};
   });
@@ -47,13 +52,14 @@ bool count_quickly(const Expected& expected, std::span<const double> got, DType 
                    OutputFigures& counts) {
   constexpr Index kPiece = 512;
   const Rounder round(dtype, mode);
+  const double largest = format_of(dtype).max;
   const auto nearest = [round](double x) { return round.nearest_in_range(x); };
   for (Index i = 0; i < std::ssize(got); i += kPiece) {
     const IntervalView piece(&expected.exact[i], &expected.lo[i], &expected.hi[i],
                              std::min(kPiece, std::ssize(got) - i));
-    if (mode == Rounding::NearestEven && count_quickly(piece, &got[i], nearest, format_of(dtype).max, counts))
+    if (mode == Rounding::NearestEven && count_quickly(piece, &got[i], nearest, largest, largest, counts))
       continue;
-    if (!count_quickly(piece, &got[i], round, format_of(DType::F64).max, counts)) return false;
+    if (!count_quickly(piece, &got[i], round, format_of(DType::F64).max, largest, counts)) return false;
   }
   return true;
 }
@@ -90,6 +96,11 @@ double sum_of_squared_totals(std::vector<std::pair<std::uint64_t, Index>> counts
   return sum;
 }
 
+void extend(Spans& spans, Span span) {
+  if (spans.empty() || spans.back().end != span.begin) return spans.push_back(span);
+  spans.back().end = span.end;
+}
+
 // Enough digits to tell neighbouring values apart.
 std::string show(double value, DType dtype) {
   return fmt::format("{:.{}g}", value, bytes_of(dtype) > 2 ? 9 : 6);
@@ -112,7 +123,8 @@ Tally::Tally(std::string name, TensorType type, const Tensor* tensor, Spans unwr
       unwritten_(std::move(unwritten)),
       mode_(mode),
       options_(options),
-      figures_{std::move(name)} {}
+      figures_{std::move(name)},
+      resolution_(type_) {}
 
 bool Tally::add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit) {
   const Index misrounded_before = figures_.misrounded;
@@ -139,8 +151,11 @@ bool Tally::add(const Expected& expected, Index ranks, const std::function<void(
 
 void Tally::merge(const Tally& other) {
   add_counts(other.figures_);
-  for (const Kind kind : {kOutside, kNonFinite, kUnwritten}) note_wrong(kind, other.wrong_[kind]);
-  rows_.insert(rows_.end(), other.rows_.begin(), other.rows_.end());
+  for (const Kind kind : kEveryKind) note_wrong(kind, other.wrong_[kind]);
+  statistics_.merge(other.statistics_);
+  resolution_.merge(other.resolution_);
+  unjudged_.insert(unjudged_.end(), other.unjudged_.begin(), other.unjudged_.end());
+  blind_.insert(blind_.end(), other.blind_.begin(), other.blind_.end());
   misrounded_by_row_.insert(misrounded_by_row_.end(), other.misrounded_by_row_.begin(),
                             other.misrounded_by_row_.end());
 }
@@ -159,25 +174,42 @@ bool Tally::judge_run(const Expected& expected, OutputFigures& counts,
   }
   const std::span<const double> got = tensor_ != nullptr ? stored_ : expected.derived;
 
-  const bool plain = !visit && !options_.tolerance && unwritten_.empty();
-  const bool right = (plain && count_quickly(expected, got, type_.dtype, mode_, counts)) ||
-                     count_carefully(expected, got, counts, visit);
   const bool noisy = !expected.sigma.empty() && options_.statistics && !options_.tolerance;
-  const auto row = noisy ? measure_noise(expected, got, type_.dtype, mode_) : std::nullopt;
-  if (row) rows_.push_back(*row);
+  const auto within =
+      noisy ? std::optional(within_noise(expected, element_count(type_.shape))) : std::nullopt;
+  Expected narrow = expected;
+  if (within) {
+    const Expected cut = within->as(expected.output, expected.first);
+    narrow.lo = cut.lo;
+    narrow.hi = cut.hi;
+  }
+  const bool plain = !visit && !options_.tolerance && unwritten_.empty();
+  const bool right = (plain && count_quickly(narrow, got, type_.dtype, mode_, counts)) ||
+                     count_carefully(narrow, expected, got, counts, visit);
+  if (options_.tolerance) return right;
+
+  const NoiseRow* row = noisy ? statistics_.add(expected, got, type_.dtype, mode_) : nullptr;
+  if (options_.resolution) resolution_.add(narrow, mode_);
+  if (counts.nonzero > 0 && counts.zero_illegal == 0 &&
+      (row == nullptr || std::sqrt(row->gain_square) <= noise_limit(row->freedom, 1))) {
+    counts.blind = counts.nonzero;
+    // Zero is what a short cut really gives in a gate's tail. For a long sum it never is.
+    if (!expected.sigma.empty() && !expected.independent)
+      extend(blind_, {expected.first, expected.first + std::ssize(got)});
+  }
   return right;
 }
 
 void Tally::add_counts(const OutputFigures& counts) {
-  for (const auto count :
-       {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::misrounded,
-        &OutputFigures::single_legal, &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
+  for (const auto count : {&OutputFigures::judged, &OutputFigures::outside_domain, &OutputFigures::any_value,
+                           &OutputFigures::blind, &OutputFigures::misrounded, &OutputFigures::single_legal,
+                           &OutputFigures::zero_illegal, &OutputFigures::nonzero}) {
     figures_.*count += counts.*count;
   }
 }
 
-bool Tally::count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
-                            const std::function<void(const JudgedRun&)>& visit) {
+bool Tally::count_carefully(const Expected& expected, const Expected& wide, std::span<const double> got,
+                            OutputFigures& counts, const std::function<void(const JudgedRun&)>& visit) {
   const Index size = std::ssize(got);
   const Rounder round(type_.dtype, mode_);
   counts = {};
@@ -196,13 +228,16 @@ bool Tally::count_carefully(const Expected& expected, std::span<const double> go
     if ((expected.lo[i] == -kInfinity && expected.hi[i] == kInfinity) ||
         (std::isnan(exact) && format_of(type_.dtype).is_integer())) {
       ++counts.outside_domain;
+      counts.any_value += Index{std::isnan(exact)};
+      if (!std::isnan(exact)) extend(unjudged_, {expected.first + i, expected.first + i + 1});
       continue;
     }
     ++counts.judged;
     counts.misrounded += Index{got[i] != value && !std::isnan(exact)};
     counts.single_legal += Index{lo[i] == hi[i] || std::isnan(lo[i])};
     counts.zero_illegal += Index{!(lo[i] <= 0 && hi[i] >= 0)};
-    counts.nonzero += Index{value != 0 && !std::isnan(exact)};
+    counts.nonzero +=
+        Index{is_nonzero({exact, expected.lo[i], expected.hi[i]}, value, format_of(type_.dtype).max)};
 
     bool legal = got[i] >= lo[i] && got[i] <= hi[i];
     if (options_.tolerance && std::isfinite(exact))
@@ -210,16 +245,25 @@ bool Tally::count_carefully(const Expected& expected, std::span<const double> go
     if (std::isnan(got[i])) legal = std::isnan(exact);
     if (legal && unwritten[i] == 0) continue;
     is_wrong[i] = 1;
-    Wrong& kind = wrong[unwritten[i] != 0               ? kUnwritten
-                        : std::isfinite(got[i] + value) ? kOutside
-                                                        : kNonFinite];
+    const bool in_interval =
+        !options_.tolerance && got[i] >= round(wide.lo[i]) && got[i] <= round(wide.hi[i]);
+    Wrong& kind = wrong[unwritten[i] != 0                ? kUnwritten
+                        : !std::isfinite(got[i] + value) ? kNonFinite
+                        : in_interval                    ? kOutlier
+                                                         : kOutside];
     if (kind.count++ > 0) continue;
     kind.first = expected.first + i;
     kind.element = {unflatten(kind.first, type_.shape), got[i], exact, lo[i], hi[i]};
   }
-  if (visit) visit({expected, got, lo, hi, is_wrong});
-  for (const Kind kind : {kOutside, kNonFinite, kUnwritten}) note_wrong(kind, wrong[kind]);
-  return wrong[kOutside].count + wrong[kNonFinite].count + wrong[kUnwritten].count == 0;
+  if (visit) {
+    const std::vector<double> deviations = expected.deviations();
+    Expected shown = wide;
+    shown.sigma = deviations;
+    shown.drift = shown.shifts = {};
+    visit({shown, got, lo, hi, is_wrong});
+  }
+  for (const Kind kind : kEveryKind) note_wrong(kind, wrong[kind]);
+  return std::ranges::all_of(wrong, [](const Wrong& kind) { return kind.count == 0; });
 }
 
 void Tally::note_wrong(Kind kind, const Wrong& wrong) {
@@ -232,13 +276,15 @@ void Tally::note_wrong(Kind kind, const Wrong& wrong) {
 Finding Tally::describe(Kind kind) const {
   const WrongElement& element = wrong_[kind].element;
   const std::string where = figures_.name + format_shape(element.index);
-  const std::string share = fmt::format("{} of {} elements", wrong_[kind].count, figures_.judged);
+  const Index count = wrong_[kind].count + (kind == kOutside ? wrong_[kOutlier].count : 0);
+  const std::string share = fmt::format("{} of {} elements", count, figures_.judged);
   if (kind == kUnwritten) {
     return {"unwritten", figures_.name, fmt::format("{} was never written; {} were not", where, share)};
   }
   const bool plain = kind == kOutside && options_.tolerance;
   const std::string legal = plain ? "that is beyond the tolerance" : show_legal(element, type_.dtype);
   const char* test = kind == kNonFinite           ? "nonfinite"
+                     : kind == kOutlier           ? "outlier"
                      : plain                      ? "tolerance"
                      : bytes_of(type_.dtype) == 1 ? "codes"
                                                   : "interval";
@@ -249,40 +295,24 @@ Finding Tally::describe(Kind kind) const {
                       exact, lost, share)};
 }
 
-void Tally::test_noise(Trial& trial) {
-  const NoiseFigures& noise = figures_.noise.emplace(pool_noise(std::move(rows_), mode_));
-  const std::string& name = figures_.name;
-  if (figures_.wrong > 0) return;  // The elements say more.
-  if (noise.rms > noise.rms_limit) {
-    trial.findings.push_back(
-        {"noise", name,
-         fmt::format("the error of {} is {:.2f} times the predicted noise over {} rows; the limit is {:.2f}",
-                     name, noise.rms, noise.rows, noise.rms_limit)});
-  } else if (noise.worst_row_rms > noise.worst_row_limit) {
-    trial.findings.push_back(
-        {"noise", name,
-         fmt::format("the error of the row at {}{} is {:.2f} times the predicted noise; the limit is {:.2f}",
-                     name, format_shape(unflatten(noise.worst_row_first, type_.shape)), noise.worst_row_rms,
-                     noise.worst_row_limit)});
-  }
-  if (std::fabs(noise.bias) > noise.bias_limit) {
-    trial.findings.push_back(
-        {"bias", name,
-         fmt::format("{} errs {} zero by {:.2f} σ on average; the limit is {:.2f}", name,
-                     noise.bias < 0 ? "toward" : "away from", std::fabs(noise.bias), noise.bias_limit)});
-  }
-}
-
 void Tally::finish(Trial& trial) {
-  for (const Kind kind : {kUnwritten, kNonFinite, kOutside}) {
+  for (const Kind kind : kEveryKind) {
     if (wrong_[kind].count == 0) continue;
-    trial.findings.push_back(describe(kind));
+    if (kind != kOutlier || wrong_[kOutside].count == 0) trial.findings.push_back(describe(kind));
     figures_.wrong += wrong_[kind].count;
     const WrongElement& element = wrong_[kind].element;
     if (!figures_.first_wrong || element.index < figures_.first_wrong->index) figures_.first_wrong = element;
   }
   figures_.misrounded_squares = sum_of_squared_totals(std::move(misrounded_by_row_));
-  if (!rows_.empty()) test_noise(trial);
+  figures_.noise = statistics_.finish(resolution_, trial.judged_share);
+  // Elements outside their intervals say more.
+  if (figures_.noise && figures_.wrong == wrong_[kOutlier].count) {
+    for (Finding& finding : noise_findings(*figures_.noise, figures_.name, type_.shape))
+      trial.findings.push_back(std::move(finding));
+  }
+  figures_.resolution = options_.tolerance || !options_.resolution ? kNaN : resolution_.estimate();
+  if (!unjudged_.empty()) trial.unjudged[figures_.name] = normalised(std::move(unjudged_));
+  if (!blind_.empty()) trial.blind[figures_.name] = normalised(std::move(blind_));
   trial.outputs.push_back(figures_);
 }
 

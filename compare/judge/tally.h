@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "kassay/compare/noise.h"
+#include "kassay/compare/judge/statistics.h"
 #include "kassay/compare/judge/trial.h"
 
 namespace kassay {
@@ -22,10 +22,11 @@ class Tally {
   // Adds this output's figures and findings.
   void finish(Trial& trial);
 
-  [[nodiscard]] Index seen() const { return figures_.judged + figures_.outside_domain; }
+  [[nodiscard]] const OutputFigures& figures() const { return figures_; }
 
  private:
-  enum Kind : std::uint8_t { kOutside, kNonFinite, kUnwritten, kKinds };
+  enum Kind : std::uint8_t { kUnwritten, kNonFinite, kOutside, kOutlier, kKinds };
+  static constexpr std::array kEveryKind{kUnwritten, kNonFinite, kOutside, kOutlier};
   struct Wrong {
     Index count = 0;
     Index first = 0;
@@ -36,11 +37,11 @@ class Tally {
                  const std::function<void(const JudgedRun&)>& visit);
   void add_counts(const OutputFigures& counts);
   [[nodiscard]] bool same_bits(Index first, Index other, Index count) const;
-  bool count_carefully(const Expected& expected, std::span<const double> got, OutputFigures& counts,
-                       const std::function<void(const JudgedRun&)>& visit);
+  // `expected` is `wide` within its noise.
+  bool count_carefully(const Expected& expected, const Expected& wide, std::span<const double> got,
+                       OutputFigures& counts, const std::function<void(const JudgedRun&)>& visit);
   void note_wrong(Kind kind, const Wrong& wrong);
   [[nodiscard]] Finding describe(Kind kind) const;
-  void test_noise(Trial& trial);
 
   TensorType type_;
   const Tensor* tensor_;
@@ -50,7 +51,9 @@ class Tally {
 
   OutputFigures figures_;
   std::array<Wrong, kKinds> wrong_;
-  std::vector<NoiseRow> rows_;
+  Statistics statistics_;
+  Resolution resolution_;
+  Spans unjudged_, blind_;
   std::vector<std::pair<std::uint64_t, Index>> misrounded_by_row_;
   Scratch stored_;  // the run at hand
 };

@@ -2,46 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <memory>
-#include <set>
+#include <utility>
 
+#include "kassay/compare/judge/sampling.h"
 #include "kassay/compare/judge/tally.h"
 #include "kassay/reference/support/parallel.h"
-#include "kassay/reference/cases/random.h"
 
 namespace kassay {
 namespace {
-
-Index largest_output(const Problem& problem) {
-  Index largest = 0;
-  for (const auto& [name, type] : problem.outputs)
-    largest = std::max(largest, element_count(problem.live(name)));
-  return largest;
-}
-
-Index affordable_blocks(const Problem& problem, Index blocks) {
-  constexpr double kMostElements = 0x1p29, kMostFlops = 4e11;
-  const double excess =
-      std::max(static_cast<double>(largest_output(problem)) / kMostElements, problem.flops() / kMostFlops);
-  // Once sampling, a quarter of the limit says as much as all of it.
-  return excess <= 1 ? blocks : 1 + static_cast<Index>(static_cast<double>(blocks) / excess / 4);
-}
-
-// Both ends, both sides of each offset at which 32 bits run out, and one from each stretch between.
-std::vector<Index> choose_blocks(const Problem& problem, Index blocks, Index wanted) {
-  std::set<Index> chosen{0, blocks - 1};
-  const auto size = static_cast<double>(largest_output(problem));
-  for (const double boundary : {0x1p29, 0x1p30, 0x1p31, 0x1p32}) {
-    if (boundary >= size) break;
-    const auto middle = static_cast<Index>(boundary / size * static_cast<double>(blocks));
-    for (Index block = std::max<Index>(middle - 2, 0); block < std::min(middle + 3, blocks); ++block)
-      chosen.insert(block);
-  }
-  const Index stretch = blocks / wanted;
-  for (Index i = 0; i * stretch < blocks; ++i)
-    chosen.insert(std::min(i * stretch + Random(0).below(i, stretch), blocks - 1));
-  return {chosen.begin(), chosen.end()};
-}
 
 // One thread's count for every output.
 class Tallies {
@@ -63,12 +33,25 @@ class Tallies {
       return found == outputs_.end() ? nullptr : &found->second;
     }
     const std::string name(expected.output);
+    sources_.try_emplace(name, expected.derived_from);
     const TensorType type{DType::F64, *expected.derived_shape};
     return &derived_.try_emplace(name, name, type, nullptr, Spans(), Rounding::NearestEven, options_)
                 .first->second;
   }
 
+  // After each block.
+  void note_unseen(Index block) {
+    Index unseen = 0;
+    for (const auto* tallies : {&outputs_, &derived_}) {
+      for (const auto& [name, tally] : *tallies) unseen += tally.figures().unseen();
+    }
+    if (std::exchange(unseen_, unseen) < unseen) blocks_with_unseen_.push_back(block);
+  }
+
   void merge(const Tallies& other) {
+    blocks_with_unseen_.insert(blocks_with_unseen_.end(), other.blocks_with_unseen_.begin(),
+                               other.blocks_with_unseen_.end());
+    sources_.insert(other.sources_.begin(), other.sources_.end());
     for (const auto& [name, tally] : other.outputs_) outputs_.at(name).merge(tally);
     for (const auto& [name, tally] : other.derived_) {
       const auto [own, is_new] = derived_.try_emplace(name, tally);
@@ -80,9 +63,10 @@ class Tallies {
   void require_complete() const {
     for (const auto& [name, tally] : outputs_) {
       const Index owned = element_count(problem_.live(name));
-      if (tally.seen() == owned) continue;
+      const Index covered = tally.figures().judged + tally.figures().outside_domain;
+      if (covered == owned) continue;
       throw std::logic_error(fmt::format("the oracle of {} covered {} of {} elements of {}",
-                                         problem_.op->name, tally.seen(), owned, name));
+                                         problem_.op->name, covered, owned, name));
     }
   }
 
@@ -90,13 +74,21 @@ class Tallies {
     for (const TensorDeclaration& output : problem_.op->outputs) {
       if (outputs_.contains(output.name)) outputs_.at(output.name).finish(trial);
     }
-    for (auto& [name, tally] : derived_) tally.finish(trial);
+    for (auto& [name, tally] : derived_) {
+      tally.finish(trial);
+      OutputFigures& source = *std::ranges::find(trial.outputs, sources_.at(name), &OutputFigures::name);
+      source.resolution = std::min(source.resolution, trial.outputs.back().resolution);
+    }
+    trial.blocks_with_unseen = blocks_with_unseen_;
   }
 
  private:
   const Problem& problem_;
   const JudgeOptions& options_;
   std::map<std::string, Tally, std::less<>> outputs_, derived_;
+  std::map<std::string, std::string> sources_;  // of the derived
+  std::vector<Index> blocks_with_unseen_;
+  Index unseen_ = 0;
 };
 
 }  // namespace
@@ -105,10 +97,10 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
                 const JudgeOptions& options, const TrialOptions& trial_options) {
   const Oracle oracle = problem.op->oracle(problem, variant, observed.outputs);
   // Only the oracle knows whether an unwritten element matters, so then no block is passed over.
-  Index wanted = options.sample_large && observed.unwritten.empty()
-                     ? affordable_blocks(problem, oracle.blocks)
-                     : oracle.blocks;
-  if (trial_options.most_blocks > 0) wanted = std::min(wanted, trial_options.most_blocks);
+  Index wanted = affordable_blocks(problem, observed.unwritten.empty() ? options.sampling : Sampling::Never,
+                                   oracle.blocks);
+  const auto least = static_cast<Index>(trial_options.least_share * static_cast<double>(oracle.blocks));
+  if (trial_options.most_blocks > 0) wanted = std::min(wanted, std::max(trial_options.most_blocks, least));
   std::vector<Index> chosen = trial_options.blocks;
   std::erase_if(chosen, [&](Index block) { return block >= oracle.blocks; });
   if (chosen.empty() && wanted < oracle.blocks) chosen = choose_blocks(problem, oracle.blocks, wanted);
@@ -130,6 +122,7 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
     oracle.expect(block, [&](const Expected& expected) {
       if (Tally* tally = own->find(expected)) right = tally->add(expected, problem.world(), visit) && right;
     });
+    own->note_unseen(block);
     return right || !trial_options.stop_at_first_wrong;
   });
   Tallies tallies(problem, observed, variant, options);

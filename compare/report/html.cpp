@@ -3,11 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/compare/gate/text.h"
 #include "kassay/compare/report/charts.h"
+#include "kassay/compare/report/coverage_text.h"
+#include "kassay/compare/report/module_tree.h"
 #include "kassay/compare/report/style.h"
+#include "kassay/compare/report/xml.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/support/text.h"
 
@@ -17,29 +22,13 @@ namespace {
 // Beyond its example, a group shows the maps of so many cases.
 constexpr std::size_t kMoreMaps = 4;
 
-// All text from a report goes through here.
-std::string escaped(std::string_view text) {
-  std::vector<std::string> lines;
-  for (const std::string& line : split(text, '\n')) {
-    std::string& safe = lines.emplace_back();
-    for (const char c : printable(line)) {
-      if (contains(std::string_view("&<>\"'"), c)) {
-        safe += fmt::format("&#{};", int{c});
-      } else {
-        safe += c;
-      }
-    }
-  }
-  return join(lines, "\n");
-}
-
 // Nothing if there is no text.
 std::string element(const char* tag, const char* kind, std::string_view text) {
-  return text.empty() ? "" : fmt::format("<{0} class=\"{1}\">{2}</{0}>\n", tag, kind, escaped(text));
+  return text.empty() ? "" : fmt::format("<{0} class=\"{1}\">{2}</{0}>\n", tag, kind, escape_xml(text));
 }
 
 std::string command(const char* title, const std::string& text) {
-  return text.empty() ? "" : fmt::format("<p>{}: <code>{}</code></p>\n", title, escaped(text));
+  return text.empty() ? "" : fmt::format("<p>{}: <code>{}</code></p>\n", title, escape_xml(text));
 }
 
 std::string figure(const std::string& svg, const std::string& caption) {
@@ -55,34 +44,109 @@ std::string dtypes_of(const CaseResult& result) {
   return !names.empty() && std::ranges::all_of(names, is_dtype) ? parts[1] : "as given";
 }
 
-std::string format_cell(const std::map<Status, Index>& counts, std::size_t op) {
-  if (counts.empty()) return "<td></td>";
-  const Status status = counts.contains(Status::Fail) ? Status::Fail : counts.begin()->first;
+bool has_regressed(const Report& report, const std::string& op) {
+  return report.gate && std::ranges::count(report.gate->regressions, op, &Change::op) > 0;
+}
+
+// Those that regressed come first.
+std::vector<std::string> ops_in_order(const Report& report) {
+  std::vector<std::string> ops = report.ops();
+  std::ranges::stable_partition(ops, [&](const std::string& op) { return has_regressed(report, op); });
+  return ops;
+}
+
+std::string format_regression(const Change& change) {
+  return fmt::format(R"(<tr><td>{}{}</td><td class="status">{}</td><td>{}</td><td class="fail">{}</td></tr>)"
+                     "\n",
+                     escape_xml(change.is_of_whole_op() ? "Over its cases" : change.subject),
+                     element("p", "note", change.message), escape_xml(change.rule), escape_xml(change.before),
+                     escape_xml(change.after));
+}
+
+std::string format_regressions_of(const std::string& op, std::vector<Change> changes) {
+  constexpr std::size_t kShown = 5;
+  const auto table = [](std::span<const Change> rows) {
+    std::string html =
+        "<table class=\"changes\"><tr><th>Where</th><th>Rule</th><th>Before</th><th>After</th></tr>\n";
+    for (const Change& change : rows) html += format_regression(change);
+    return html + "</table>\n";
+  };
+  std::ranges::stable_partition(changes, &Change::is_of_whole_op);
+  const std::size_t shown = std::min(changes.size(), kShown);
+  std::string html = element("h3", "fail", op + " regressed") + table(std::span(changes).first(shown));
+  if (changes.size() > shown) {
+    html += fmt::format("<details><summary>{} more</summary>{}</details>\n", changes.size() - shown,
+                        table(std::span(changes).subspan(shown)));
+  }
+  if (const std::string lines = join(accepting_lines(changes), "\n"); !lines.empty())
+    html += element("p", "advice", kHowToAccept) + element("pre", "accept", lines);
+  return "<article class=\"regression\">" + html + "</article>\n";
+}
+
+std::string format_regressions(const Report& report) {
+  if (!report.gate || report.gate->regressions.empty()) return "";
+  std::map<std::string, std::vector<Change>> by_op;
+  for (const Change& change : report.gate->regressions) by_op[change.op].push_back(change);
+  std::string html = element("h2", "fail", "Regressions since " + report.gate->baseline);
+  for (const auto& [op, changes] : by_op) html += format_regressions_of(op, changes);
+  return html;
+}
+
+// The rest of what the gate found.
+std::string format_notes(const Report& report) {
+  Report rest = report;
+  if (rest.gate) rest.gate->regressions.clear();
+  return element("pre", "note", format_caveats(report) + format_gate(rest, 100));
+}
+
+struct Cell {
+  std::map<Status, Index> counts;
+  Index regressed = 0;
+  bool op_regressed = false;  // on the evidence of many cases
+};
+
+std::string format_cell(const Cell& cell, std::size_t op) {
+  if (cell.counts.empty()) return "<td></td>";
+  const Status status = cell.counts.contains(Status::Fail) ? Status::Fail : cell.counts.begin()->first;
   Index total = 0;
-  for (const auto& [each, count] : counts) total += count;
-  const Index count = counts.at(status);
-  return fmt::format(R"(<td class="{0}"><a href="#op{1}">{2}{3} {0}</a></td>)", name_of(status), op, count,
-                     count == total ? "" : fmt::format("/{}", total));
+  for (const auto& [each, count] : cell.counts) total += count;
+  const auto share = [&](Index count) {
+    return count == total ? fmt::format("{} ", count) : fmt::format("{}/{} ", count, total);
+  };
+  const bool regressed =
+      status != Status::Fail && (cell.regressed > 0 || (cell.op_regressed && status == Status::Pass));
+  return fmt::format(R"(<td class="{}"><a href="#op{}">{}</a></td>)", regressed ? "fail" : name_of(status),
+                     op,
+                     regressed ? (cell.op_regressed ? "" : share(cell.regressed)) + "regressed"
+                               : share(cell.counts.at(status)) + name_of(status));
 }
 
 std::string format_matrix(const Report& report) {
-  std::map<std::string, std::map<std::string, std::map<Status, Index>>> counts;
+  std::set<std::string> regressed;
+  if (report.gate) {
+    for (const Change& change : report.gate->regressions) regressed.insert(change.subject);
+  }
+  std::map<std::string, std::map<std::string, Cell>> cells;
   std::vector<std::string> columns;
   for (const CaseResult& result : report.cases) {
     const std::string dtypes = dtypes_of(result);
     if (!contains(columns, dtypes)) columns.push_back(dtypes);
-    ++counts[result.op][dtypes][result.status];
+    Cell& cell = cells[result.op][dtypes];
+    ++cell.counts[result.status];
+    cell.regressed += Index{regressed.contains(result.id)};
+    cell.op_regressed = regressed.contains(result.op);
   }
   std::ranges::sort(columns, {},
                     [](const std::string& name) { return std::pair(contains(name, '-'), name); });
   std::string html =
       "<h2>Ops by dtype</h2>\n<div class=\"scroll\"><table id=\"matrix\"><thead><tr><th>op</th>";
-  for (const std::string& column : columns) html += "<th>" + escaped(column) + "</th>";
+  for (const std::string& column : columns) html += "<th>" + escape_xml(column) + "</th>";
   html += "</tr></thead><tbody>\n";
-  const std::vector<std::string> ops = report.ops();
+  const std::vector<std::string> ops = ops_in_order(report);
   for (std::size_t op = 0; op < ops.size(); ++op) {
-    html += "<tr><th>" + escaped(ops[op]) + "</th>";
-    for (const std::string& column : columns) html += format_cell(counts[ops[op]][column], op);
+    html += (has_regressed(report, ops[op]) ? "<tr><th class=\"fail\">" : "<tr><th>") + escape_xml(ops[op]) +
+            "</th>";
+    for (const std::string& column : columns) html += format_cell(cells[ops[op]][column], op);
     html += "</tr>\n";
   }
   return html + "</tbody></table></div>\n";
@@ -95,9 +159,9 @@ std::string format_maps(const CaseResult& result) {
   std::string html;
   for (const ErrorPicture& picture : result.verdict.pictures) {
     if (picture.map.empty()) continue;
-    html += figure(html::draw_map(picture), escaped(picture.output) + ": " + kLegend) +
+    html += figure(html::draw_map(picture), escape_xml(picture.output) + ": " + kLegend) +
             figure(html::draw_histogram(picture.histogram),
-                   escaped(picture.output) + ": error against its bound");
+                   escape_xml(picture.output) + ": error against its bound");
   }
   return html.empty() ? "" : "<div class=\"figures\">" + html + "</div>\n";
 }
@@ -142,11 +206,11 @@ std::string format_charts(const std::vector<const CaseResult*>& cases) {
   }
   std::string html;
   for (const auto& [output, histogram] : histograms)
-    html += figure(html::draw_histogram(histogram), escaped(output) + ": error against its bound");
+    html += figure(html::draw_histogram(histogram), escape_xml(output) + ": error against its bound");
   std::vector<std::string> series;
   std::string legend;
   for (const auto& [dtype, curve] : curves) {
-    legend += fmt::format(R"( <span class="series{}">■</span> {})", series.size(), escaped(dtype));
+    legend += fmt::format(R"( <span class="series{}">■</span> {})", series.size(), escape_xml(dtype));
     series.push_back(curve);
   }
   if (!series.empty()) html += figure(html::draw_curves(series), "error against input:" + legend);
@@ -160,9 +224,10 @@ std::string format_cases(const std::vector<const CaseResult*>& cases) {
     const std::string note = result->status == Status::Skip ? result->skip_reason
                              : result->verdict.weak()       ? "weak: all zeros would lie in its intervals too"
                                                             : "";
-    html += fmt::format("<tr><td class=\"status {0}\">{0}</td><td><code>{1}</code>{2}</td></tr>\n",
-                        name_of(result->status), escaped(result->repro.empty() ? result->id : result->repro),
-                        element("p", "note", note));
+    html += fmt::format(
+        "<tr><td class=\"status {0}\">{0}</td><td><code>{1}</code>{2}</td></tr>\n", name_of(result->status),
+        escape_xml(result->repro.empty() ? result->id : result->repro),
+        element("p", "note", note) + element("pre", "note", join(describe_coverage(result->verdict), "\n")));
   }
   return html + "</table></details>\n";
 }
@@ -173,15 +238,21 @@ std::string format_ops(const Report& report) {
       "the end of "
       "its interval, plus the last rounding. Errors above 1 are wrong. Large outputs are drawn from a "
       "sample.</p>\n";
-  const std::vector<std::string> ops = report.ops();
+  const std::vector<std::string> ops = ops_in_order(report);
   for (std::size_t op = 0; op < ops.size(); ++op) {
     std::vector<const CaseResult*> cases;
     for (const CaseResult& result : report.cases) {
       if (result.op == ops[op]) cases.push_back(&result);
     }
-    const std::string conventions = join(report.conventions(ops[op]));
+    std::vector<std::string> named = report.conventions(ops[op]);
+    for (std::size_t i = 0; i < std::min(named.size(), kMostMeanings); ++i) {
+      const std::string meaning = meaning_in(report, ops[op], named[i]);
+      if (!meaning.empty()) named[i] += " (" + meaning + ")";
+    }
+    const std::string conventions = join(named);
     html += fmt::format(
-        "<article id=\"op{}\">{}{}{}{}</article>\n", op, element("h3", "op", ops[op]),
+        "<article id=\"op{}\">{}{}{}{}</article>\n", op,
+        element("h3", has_regressed(report, ops[op]) ? "fail" : "op", ops[op]),
         element("p", "note", conventions.empty() ? "" : "Passing cases follow " + conventions + "."),
         format_charts(cases), format_cases(cases));
   }
@@ -190,10 +261,11 @@ std::string format_ops(const Report& report) {
 
 }  // namespace
 
-std::string to_html(const Report& report) {
+std::string to_html(const Report& report, std::optional<Index> max_skipped) {
   const Summary counts = report.summary();
-  const ExitStatus outcome = exit_status(report);
+  const ExitStatus outcome = exit_status(report, max_skipped);
   const Status status = outcome == kFailed ? Status::Fail : outcome == kPassed ? Status::Pass : Status::Skip;
+  const bool is_model = report.selection == kModules;
   const std::string title =
       fmt::format("kassay: {} passed, {} failed, {} skipped{}{}", counts.passed, counts.failed,
                   counts.skipped, counts.regressed > 0 ? fmt::format(", {} regressed", counts.regressed) : "",
@@ -204,11 +276,14 @@ std::string to_html(const Report& report) {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{}</title><style>{}</style></head><body>
-{}{}{}{}{}</body></html>
+{}{}{}{}{}{}{}</body></html>
 )",
-      escaped(title), html::kStyle, element("h1", name_of(status).c_str(), title),
-      element("pre", "note", format_header(report) + format_caveats(report) + format_gate(report, 100)),
-      format_matrix(report), format_failures(report), format_ops(report));
+      escape_xml(title), html::kStyle,
+      element("h1", name_of(status).c_str(), title) +
+          element("p", "note", why_inconclusive(report, max_skipped)),
+      element("pre", "note", format_header(report)), format_regressions(report), format_notes(report),
+      is_model ? format_module_tree(report) : format_matrix(report), format_failures(report),
+      is_model ? "" : format_ops(report));
 }
 
 }  // namespace kassay

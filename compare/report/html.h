@@ -8,6 +8,6 @@
 namespace kassay {
 
 // Its charts need the run to have been judged with JudgeOptions::pictures.
-std::string to_html(const Report& report);
+std::string to_html(const Report& report, std::optional<Index> max_skipped = std::nullopt);
 
 }  // namespace kassay

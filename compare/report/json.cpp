@@ -6,6 +6,7 @@
 
 #include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/json_limits.h"
 
 namespace kassay {
 namespace {
@@ -38,6 +39,7 @@ void fields(Archive& a, OutputFigures& v) {
                                                                                                 v.nonzero);
   a.maybe("first_wrong", v.first_wrong).maybe("noise", v.noise);
   a("misrounded_squares", v.misrounded_squares)("digest", v.digest);
+  a.maybe("any_value", v.any_value).maybe("blind", v.blind).maybe("resolution", v.resolution);
 }
 
 template <class Archive>
@@ -62,6 +64,21 @@ void fields(Archive& a, SmallestCase& v) {
 }
 
 template <class Archive>
+void fields(Archive& a, Cause& v) {
+  a("key", v.key)("stance", v.stance)("sentence", v.sentence)("instead_of", v.instead_of);
+}
+
+template <class Archive>
+void fields(Archive& a, Variation& v) {
+  a("id", v.id)("fails", v.fails);
+}
+
+template <class Archive>
+void fields(Archive& a, Grounds& v) {
+  a("causes", v.causes)("description", v.description)("variations", v.variations);
+}
+
+template <class Archive>
 void fields(Archive& a, FailureGroup& v) {
   a("op", v.op)("cause", v.cause)("when", v.when)("cases", v.cases);
 }
@@ -74,8 +91,12 @@ void fields(Archive& a, CaseResult& v) {
   if (v.status == Status::Skip) v.skip_reason = reason;
   a("tags", v.tags)("conventions", v.verdict.conventions)("judged_share", v.verdict.judged_share);
   a("findings", v.verdict.findings)("outputs", v.verdict.outputs).maybe("timing", v.timing);
+  a.maybe("absent", v.verdict.absent).maybe("inconclusive", v.verdict.inconclusive);
+  a.maybe("cost", v.verdict.cost);
+  a.maybe("named", v.named).maybe("blame", v.blame).maybe("gaps_sampled", v.verdict.gaps_sampled);
   a.maybe("smallest", v.smallest).maybe("known_failure", v.known_failure);
   if (!Archive::kWrites || !v.verdict.pictures.empty()) a.maybe("pictures", v.verdict.pictures);
+  if (!Archive::kWrites || !v.verdict.grounds.empty()) a.maybe("grounds", v.verdict.grounds);
   if constexpr (Archive::kWrites) a.derived("weak", v.verdict.weak());
 }
 
@@ -93,11 +114,19 @@ template <class Archive>
 void fields(Archive& a, JudgeOptions& v) {
   a("convention", v.policy.convention)("allow", v.policy.allow)("statistics", v.statistics)
       .maybe("tolerance", v.tolerance);
+  bool sample = v.sampling == Sampling::Large;
+  a.maybe("sample", sample);
+  if (sample) v.sampling = Sampling::Large;
 }
 
 template <class Archive>
 void fields(Archive& a, Summary& v) {
   a("passed", v.passed)("failed", v.failed)("skipped", v.skipped)("regressed", v.regressed);
+}
+
+template <class Archive>
+void fields(Archive& a, NamedOps& v) {
+  a("name", v.name)("ops", v.ops)("in_other_shards", v.in_other_shards);
 }
 
 template <class Archive>
@@ -108,6 +137,7 @@ void fields(Archive& a, Shard& v) {
 template <class Archive>
 void fields(Archive& a, Change& v) {
   a("rule", v.rule)("op", v.op)("subject", v.subject)("message", v.message);
+  a.maybe("before", v.before).maybe("after", v.after).maybe("accept", v.accept).maybe("reason", v.reason);
 }
 
 template <class Archive>
@@ -119,6 +149,7 @@ template <class Archive>
 void fields(Archive& a, Comparison& v) {
   a("baseline", v.baseline)("compared", v.compared)("regressions", v.regressions);
   a("improvements", v.improvements)("added", v.added)("left_out", v.left_out)("speeds", v.speeds);
+  a.maybe("accepted", v.accepted).maybe("unmatched", v.unmatched);
 }
 
 template <class Archive>
@@ -129,13 +160,17 @@ void fields(Archive& a, Report& v) {
     throw InputError(fmt::format("the report has schema {}; this kassay reads {}", schema, kReportSchema));
   a("oracle_version", v.oracle_version)("seed", v.seed)("device", v.device)("kernels", v.kernels)("suite",
                                                                                                   v.suite);
+  // Reports without this field are of oracle versions 1 to 3.
+  if constexpr (!Archive::kWrites) v.inputs_version = std::min(v.oracle_version, 2);
+  a.maybe("inputs_version", v.inputs_version);
   a("judging", v.judging)("parameters", v.parameters)("preset", v.preset)("complete", v.complete);
   if constexpr (Archive::kWrites) {
     a.derived("summary", v.summary()).derived("failure_groups", group_failures(v));
     for (const std::string& op : v.ops()) a.object["conventions"][op] = v.conventions(op);
   }
   a("selection", v.selection).maybe("shard", v.shard).maybe("gate", v.gate).maybe("fixed", v.fixed);
-  a("cases", v.cases);
+  if (!Archive::kWrites || !v.model.empty()) a.maybe("model", v.model).maybe("lacks", v.lacks);
+  a.maybe("named_ops", v.named_ops)("cases", v.cases);
 }
 
 struct Writer {
@@ -184,9 +219,12 @@ struct Writer {
   }
 };
 
+// An ordered object takes quadratic time to fill.
+using Parsed = nlohmann::json;
+
 struct Reader {
   static constexpr bool kWrites = false;
-  const Json& object;
+  const Parsed& object;
 
   template <class T>
   Reader& operator()(const char* name, T& value) {
@@ -202,25 +240,25 @@ struct Reader {
     return object.contains(name) ? (*this)(name, value.emplace()) : *this;
   }
 
-  static void read(const Json& json, double& value) {
+  static void read(const Parsed& json, double& value) {
     value = json.is_string() ? std::strtod(json.get<std::string>().c_str(), nullptr) : json.get<double>();
   }
-  static void read(const Json& json, Status& status) {
+  static void read(const Parsed& json, Status& status) {
     for (const Status candidate : {Status::Pass, Status::Fail, Status::Skip}) {
       status = candidate;
       if (json == name_of(candidate)) return;
     }
     throw InputError(fmt::format("the report has the unknown status {:.40}", json.get<std::string>()));
   }
-  static void read(const Json& json, Values& values) {
+  static void read(const Parsed& json, Values& values) {
     for (const auto& item : json.items()) values.set(item.key(), item.value().get<std::string>());
   }
   template <class T>
-  static void read(const Json& json, std::vector<T>& values) {
-    for (const Json& item : json.get_ref<const Json::array_t&>()) read(item, values.emplace_back());
+  static void read(const Parsed& json, std::vector<T>& values) {
+    for (const Parsed& item : json.get_ref<const Parsed::array_t&>()) read(item, values.emplace_back());
   }
   template <class T>
-  static void read(const Json& json, T& value) {
+  static void read(const Parsed& json, T& value) {
     if constexpr (std::is_aggregate_v<T>) {
       Reader reader{json};
       fields(reader, value);
@@ -236,11 +274,20 @@ std::string dump(T value, int indent) {
   return Writer::write(value).dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+void require_within_limits(std::string_view text) {
+  try {
+    require_json_within_limits(text);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("not a whole kassay report: {}", error.what()));
+  }
+}
+
 template <class T>
 T parse(std::string_view text) {
   try {
+    require_within_limits(text);
     T value;
-    Reader::read(Json::parse(text), value);
+    Reader::read(Parsed::parse(text), value);
     return value;
   } catch (const Json::exception& error) {
     throw InputError(fmt::format("not a whole kassay report: {:.200}", error.what()));

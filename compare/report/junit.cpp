@@ -2,38 +2,26 @@
 
 #include <fmt/core.h>
 
-#include "kassay/compare/report/json.h"
+#include <algorithm>
+#include <map>
+
+#include "kassay/compare/gate/text.h"
+#include "kassay/compare/report/coverage_text.h"
+#include "kassay/compare/report/xml.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {
 
-std::string escaped_line(std::string_view line) {
-  std::string text = as_utf8(printable(line));
-  // The last two are not characters to XML.
-  for (const auto& [from, to] : {std::pair<std::string_view, std::string_view>{"&", "&amp;"},
-                                 {"<", "&lt;"},
-                                 {">", "&gt;"},
-                                 {"\"", "&quot;"},
-                                 {"\uFFFE", "\uFFFD"},
-                                 {"\uFFFF", "\uFFFD"}}) {
-    for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
-      text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
-std::string escaped(const std::string& text) {
-  std::vector<std::string> lines = split(text, '\n');
-  for (std::string& line : lines) line = escaped_line(line);
-  return join(lines, "\n");
-}
+// XML would read a line feed in an attribute as a space.
+std::string escaped_line(std::string_view line) { return escape_xml(printable(line)); }
 
 struct Test {
   std::string name;
   std::string outcome;  // failure, error or skipped; empty for a pass
   std::string type, text;
+  std::string coverage;  // what was judged, and what was not
 };
 
 Test test_of(const CaseResult& result) {
@@ -51,22 +39,27 @@ Test test_of(const CaseResult& result) {
 void add_regression(std::vector<Test>& tests, const Change& change) {
   auto test = std::ranges::find(tests, change.subject, &Test::name);
   if (test == tests.end()) test = tests.insert(test, {change.subject});
-  const std::string line = fmt::format("regressed ({}): {}", change.rule, change.message);
+  std::string line = fmt::format("regressed ({}): {}", change.rule, change.message);
+  if (!change.accept.empty()) line += fmt::format("\n{}\n  {}", kHowToAccept, change.accept);
   if (test->outcome == "failure") {
     test->text += "\n" + line;
   } else {
-    *test = {change.subject, "failure", change.rule, line};
+    *test = {change.subject, "failure", change.rule, line, test->coverage};
   }
 }
 
 std::string format_test(const std::string& suite, const Test& test) {
   const std::string opening = fmt::format(R"(    <testcase classname="kassay.{}" name="{}" time="0")",
                                           escaped_line(suite), escaped_line(test.name));
-  if (test.outcome.empty()) return opening + "/>\n";
-  const std::string type = test.type.empty() ? "" : fmt::format(R"( type="{}")", escaped_line(test.type));
-  return fmt::format("{0}>\n      <{1}{2} message=\"{3}\">{4}</{1}>\n    </testcase>\n", opening,
-                     test.outcome, type, escaped_line(test.text.substr(0, test.text.find('\n'))),
-                     escaped(test.text));
+  std::string body;
+  if (!test.outcome.empty()) {
+    const std::string type = test.type.empty() ? "" : fmt::format(R"( type="{}")", escaped_line(test.type));
+    body = fmt::format("      <{0}{1} message=\"{2}\">{3}</{0}>\n", test.outcome, type,
+                       escaped_line(test.text.substr(0, test.text.find('\n'))), escape_xml(test.text));
+  }
+  if (!test.coverage.empty())
+    body += fmt::format("      <system-out>{}</system-out>\n", escape_xml(test.coverage));
+  return body.empty() ? opening + "/>\n" : fmt::format("{}>\n{}    </testcase>\n", opening, body);
 }
 
 std::string counts_of(const std::vector<Test>& tests) {
@@ -79,7 +72,8 @@ std::string counts_of(const std::vector<Test>& tests) {
 
 std::string to_junit(const Report& report, std::optional<Index> max_skipped) {
   std::map<std::string, std::vector<Test>> suites;
-  for (const CaseResult& result : report.cases) suites[result.op].push_back(test_of(result));
+  for (const CaseResult& result : report.cases)
+    suites[result.op].emplace_back(test_of(result)).coverage = join(describe_coverage(result.verdict), "\n");
   if (report.gate) {
     for (const Change& change : report.gate->regressions) add_regression(suites[change.op], change);
   }

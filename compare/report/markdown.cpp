@@ -4,6 +4,7 @@
 
 #include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/compare/gate/text.h"
+#include "kassay/compare/report/coverage_text.h"
 #include "kassay/compare/report/json.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/support/text.h"
@@ -11,8 +12,8 @@
 namespace kassay {
 namespace {
 
-// Seven sections stay under the 65,536 characters of a GitHub comment.
-constexpr std::size_t kMostSectionBytes = 7000, kMostTextBytes = 400;
+// Ten sections stay under the 65,536 characters of a GitHub comment.
+constexpr std::size_t kMostSectionBytes = 6000, kMostTextBytes = 400;
 
 // Nothing in a code span is markup, HTML, a link or a mention, so all outside text goes into one.
 std::string code(std::string_view text) {
@@ -55,7 +56,7 @@ std::vector<std::string> failures(const Report& report) {
 std::vector<std::string> changes(const std::vector<Change>& all) {
   std::vector<std::string> items;
   for (const Change& change : all) {
-    items.insert(change.subject == change.op ? items.begin() : items.end(),
+    items.insert(change.is_of_whole_op() ? items.begin() : items.end(),
                  fmt::format("{}: {}", code(change.subject), code(change.message)));
   }
   return items;
@@ -95,6 +96,14 @@ std::vector<std::string> as_code(std::vector<std::string> texts) {
   return texts;
 }
 
+std::vector<std::string> accepted(const Comparison& gate) {
+  std::vector<std::string> items;
+  items.reserve(gate.unmatched.size());
+  for (const std::string& entry : gate.unmatched) items.push_back(kUnmatched + code(entry));
+  for (const std::string& line : count_accepted(gate)) items.push_back(code(line));
+  return items;
+}
+
 }  // namespace
 
 std::string to_markdown(const Report& report, std::optional<Index> max_skipped) {
@@ -108,7 +117,7 @@ std::string to_markdown(const Report& report, std::optional<Index> max_skipped) 
   const std::string header = format_header(report);
   text += join(as_code(split(header.substr(0, header.size() - 1), '\n')), "\n") + "\n";
   if (const std::string gap = why_inconclusive(report, max_skipped); !gap.empty())
-    text += fmt::format("\n**{}**\n", gap);
+    text += fmt::format("\n**{}**\n", code(gap));
   text += fmt::format(
       "\n| Passed | Failed | Known failures | Skipped | Regressed |\n|---|---|---|---|---|\n| {} | {} | {} | "
       "{} | {} |\n",
@@ -117,8 +126,10 @@ std::string to_markdown(const Report& report, std::optional<Index> max_skipped) 
   if (report.gate) text += fmt::format("\nCompared with {}: {} cases.\n", code(gate.baseline), gate.compared);
   if (!gate.speeds.empty()) text += fmt::format("Speed: {}.\n", code(count_speeds(gate)));
   return text + section("Failures", failures(report)) + section("Regressions", changes(gate.regressions)) +
-         section("Improvements", changes(gate.improvements)) + section("Speed", speeds(report)) +
-         section("Not compared", as_code(gate.left_out)) +
+         section("Lines for --accept, if that is intended", as_code(accepting_lines(gate.regressions))) +
+         section("Accepted changes", accepted(gate)) + section("Improvements", changes(gate.improvements)) +
+         section("Speed", speeds(report)) + section("Not compared", as_code(gate.left_out)) +
+         section("What a pass covers", as_code(describe_coverage(report))) +
          section("Known failures and skips", caveats(report)) +
          section("New passing cases", as_code(gate.added));
 }

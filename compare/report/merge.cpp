@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "kassay/compare/report/unlisted.h"
 #include "kassay/compare/report_text.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
@@ -13,13 +14,16 @@ namespace {
 const char* difference(const Report& a, const Report& b) {
   if (a.shard->count != b.shard->count) return "number of shards";
   if (a.oracle_version != b.oracle_version) return "oracle version";
-  if (a.seed != b.seed) return "seed";
+  // Each drawn case names its own seed.
+  if (a.seed != b.seed && a.suite != kExploring) return "seed";
   if (a.device.architecture != b.device.architecture || a.device.emulated != b.device.emulated)
     return "device";
   if (a.kernels != b.kernels) return "set of kernels";
   if (a.selection != b.selection || a.shard->plan != b.shard->plan) return "selection of cases";
   if (!std::ranges::equal(a.parameters, b.parameters)) return "--set";
-  if (format_header({.judging = a.judging}) != format_header({.judging = b.judging})) return "way of judging";
+  if (format_header({.judging = a.judging}) != format_header({.judging = b.judging}) ||
+      a.judging.sampling != b.judging.sampling)
+    return "way of judging";
   return a.gate.has_value() == b.gate.has_value() ? nullptr : "--baseline";
 }
 
@@ -31,7 +35,8 @@ std::map<Index, const NamedReport*> checked_shards(const std::vector<NamedReport
     if (!report.shard) throw InputError(name + " is not a shard: its run had no --shard");
     const Shard& shard = *report.shard;
     if (!report.complete) throw InputError(name + " is incomplete: its run was interrupted");
-    if (shard.index < 1 || shard.index > shard.count || shard.positions.size() != report.cases.size())
+    const Index listed = std::ranges::find_if(report.cases, is_unlisted) - report.cases.begin();
+    if (shard.index < 1 || shard.index > shard.count || std::ssize(shard.positions) != listed)
       throw InputError(name + " is damaged: its cases are not those of its shard");
     if (const char* what = difference(parts.front().report, report))
       throw InputError(fmt::format("{} has another {} than {}", name, what, parts.front().name));
@@ -58,6 +63,8 @@ void add_new(std::vector<T>& all, const std::vector<T>& more) {
 void add_comparison(Comparison& all, const Comparison& more) {
   all.compared += more.compared;
   add_new(all.regressions, more.regressions);
+  add_new(all.accepted, more.accepted);
+  std::erase_if(all.unmatched, [&](const std::string& entry) { return !contains(more.unmatched, entry); });
   add_new(all.improvements, more.improvements);
   add_new(all.added, more.added);
   add_new(all.left_out, more.left_out);
@@ -73,7 +80,7 @@ Report merge_reports(const std::vector<NamedReport>& parts) {
   std::vector<std::string> models;
   for (const auto& [index, part] : shards) {
     const Report& report = part->report;
-    for (std::size_t i = 0; i < report.cases.size(); ++i) {
+    for (std::size_t i = 0; i < report.shard->positions.size(); ++i) {
       if (!cases.emplace(report.shard->positions[i], &report.cases[i]).second)
         throw InputError(fmt::format("{} repeats a case of another shard", part->name));
     }
@@ -86,8 +93,12 @@ Report merge_reports(const std::vector<NamedReport>& parts) {
     throw InputError(fmt::format("the shards hold {} cases of {}", cases.size(), merged.shard->total));
   merged.device.model = join(models, " + ");
   merged.shard.reset();
+  for (NamedOps& named : merged.named_ops) named.in_other_shards = false;
   merged.cases.clear();
   for (const auto& [position, result] : cases) merged.cases.push_back(*result);
+  for (const auto& [index, part] : shards)
+    std::ranges::copy_if(part->report.cases, std::back_inserter(merged.cases), is_unlisted);
+  arrange_unlisted(merged.cases);
   return merged;
 }
 

@@ -1,6 +1,9 @@
 #include "kassay/compare/report/report.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "kassay/reference/support/text.h"
@@ -24,8 +27,9 @@ double Timing::share_of_copy() const { return bytes / median_seconds() / median(
 
 void CaseResult::conclude(Verdict reached) {
   verdict = std::move(reached);
-  status = verdict.ok() ? Status::Pass : Status::Fail;
-  if (verdict.ok() && verdict.judged() == 0) skip("no output element is inside the op's domain");
+  status = verdict.failed() ? Status::Fail : Status::Pass;
+  if (!verdict.failed() && !verdict.ok()) skip("inconclusive: " + verdict.inconclusive);
+  if (verdict.ok() && verdict.judged() == 0) skip("the outputs are empty");
 }
 
 void CaseResult::skip(std::string why) {
@@ -66,12 +70,41 @@ std::vector<std::string> Report::conventions(const std::string& op) const {
   return common.value_or(std::vector<std::string>());
 }
 
+std::vector<std::string> left_unverified(const Report& report) {
+  std::vector<std::string> sentences;
+  const auto add_cases = [&](const char* what, const std::function<bool(const CaseResult&)>& is_one) {
+    const auto first = std::ranges::find_if(report.cases, is_one);
+    if (first == report.cases.end()) return;
+    const Index others = std::ranges::count_if(report.cases, is_one) - 1;
+    sentences.push_back(fmt::format("{} {}{}.", what, first->id.empty() ? "the case" : first->id,
+                                    others > 0 ? fmt::format(" and {} more", others) : ""));
+  };
+  add_cases("A bug in kassay cost the verdict on", [](const CaseResult& c) { return c.blame == "kassay"; });
+  add_cases("A failure of the machine cost the verdict on",
+            [](const CaseResult& c) { return c.blame == "machine"; });
+  add_cases("The emulator could not run", [](const CaseResult& c) { return c.blame == "emulator"; });
+  add_cases("Too little could be judged of", [](const CaseResult& c) {
+    return c.named && !c.verdict.inconclusive.empty() && !c.verdict.failed();
+  });
+  std::vector<std::string> names;
+  for (const NamedOps& named : report.named_ops) {
+    const auto verifies = [&](const CaseResult& c) {
+      return c.status != Status::Skip && contains(named.ops, c.op);
+    };
+    if (!report.complete || (report.shard && named.in_other_shards)) continue;
+    if (std::ranges::none_of(report.cases, verifies)) names.push_back(named.name);
+  }
+  if (!names.empty()) sentences.push_back(fmt::format("No case of {} was verified.", join(names, " or ")));
+  return sentences;
+}
+
 std::string why_inconclusive(const Report& report, std::optional<Index> max_skipped) {
   const Summary counts = report.summary();
   if (!report.complete) return "The run is incomplete.";
   if (max_skipped && counts.skipped > *max_skipped)
     return "More cases were skipped than --max-skipped allows.";
   if (counts.passed + counts.failed == counts.known) return "Nothing was verified.";
+  if (const auto sentences = left_unverified(report); !sentences.empty()) return join(sentences, " ");
   return report.gate && report.gate->compared == 0 ? "Nothing could be compared with the baseline." : "";
 }
 

@@ -39,8 +39,10 @@ struct CaseResult {
   std::optional<Timing> timing;
   std::optional<SmallestCase> smallest;
   std::string known_failure;  // why it is known to fail; then it does not fail the run
+  bool named = false;         // The user asked for this very case, or brought its tensors.
+  std::string blame;          // For a skip: "kassay" or "machine", if one of them failed.
 
-  // Passes only if something was judged.
+  // An inconclusive verdict gives a skip.
   void conclude(Verdict reached);
   void skip(std::string why);
   [[nodiscard]] std::string reason() const { return status == Status::Skip ? skip_reason : verdict.reason(); }
@@ -66,6 +68,16 @@ struct Shard {
   std::vector<Index> positions;  // of this part's cases among them
 };
 
+// An op, a family or a glob that the user asked for by name.
+struct NamedOps {
+  std::string name;
+  std::vector<std::string> ops;
+  bool in_other_shards = false;  // They have cases that may verify it, so only the merged report can tell.
+};
+
+// The oracle version in which a case's inputs last changed. Later ones changed only bounds.
+inline constexpr int kInputsVersion = 2;
+
 struct Report {
   int oracle_version = kOracleVersion;
   std::uint64_t seed = 0;
@@ -78,9 +90,13 @@ struct Report {
   bool complete = true;
   std::vector<CaseResult> cases;
   std::string selection;  // equal in runs that were asked for the same cases
+  std::vector<NamedOps> named_ops;
   std::optional<Shard> shard;
   std::optional<Comparison> gate;
   std::vector<std::string> fixed;  // known failures that now pass
+  int inputs_version = kInputsVersion;
+  std::string model;               // whose cases these are
+  std::vector<std::string> lacks;  // what it computes, and kassay has no op for
 
   [[nodiscard]] Summary summary() const;
   // In order of first appearance.
@@ -90,6 +106,9 @@ struct Report {
 };
 
 enum ExitStatus : std::uint8_t { kPassed = 0, kFailed = 1, kBadUsage = 2, kNothingVerified = 3 };
+// A sentence for each thing that had to be verified and was not: a named op or case, or a case that kassay
+// or the machine broke off.
+std::vector<std::string> left_unverified(const Report& report);
 // Why the run is no pass even if nothing failed; empty if there is no such reason.
 std::string why_inconclusive(const Report& report, std::optional<Index> max_skipped = std::nullopt);
 ExitStatus exit_status(const Report& report, std::optional<Index> max_skipped = std::nullopt);

@@ -25,11 +25,15 @@ th, td { border: 1px solid var(--line); padding: .2rem .6rem; text-align: left; 
 #matrix th, #matrix td, .status { white-space: nowrap; }
 #matrix thead th { white-space: normal; overflow-wrap: normal; font-size: 13px; }
 #matrix td { text-align: center; font-size: 13px; }
+#tree, #tree ul { list-style: none; padding-left: 0; margin: .1rem 0; }
+#tree ul { margin-left: .3rem; padding-left: 1.1rem; border-left: 1px solid var(--line); }
 .pass { color: var(--pass); } td.pass { background: var(--pass-bg); }
 .fail { color: var(--fail); } td.fail { background: var(--fail-bg); font-weight: 600; }
 .skip { color: var(--faint); }
 article { background: var(--panel); border-radius: 6px; padding: .7rem 1rem; margin: 1rem 0; }
-article.failure { border-left: 4px solid var(--fail); }
+article.failure, article.regression { border-left: 4px solid var(--fail); }
+.changes { width: 100%; table-layout: fixed; margin: .5rem 0; font-size: 14px; }
+.changes th:first-child { width: 46%; } .changes .status { white-space: normal; }
 .diagnosis { font-weight: 600; white-space: pre-wrap; }
 summary { cursor: pointer; }
 details table { font-size: 13px; width: 100%; margin: .5rem 0; }

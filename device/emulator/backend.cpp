@@ -81,6 +81,8 @@ Queue& default_queue() {
 
 }  // namespace
 
+Target target(bool amd) { return amd ? kGfx942 : kSm90; }
+
 const char* launch(void* stream, const Launch& kernel) {
   if (const char* error = launch_error(kernel)) return error;
   const auto* bytes = static_cast<const std::byte*>(kernel.closure);

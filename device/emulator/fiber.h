@@ -1,9 +1,10 @@
-// Stacks and switches between them, on Boost.Context's bare contexts: unlike its fibers they cost nothing
-// to start, and can be abandoned without unwinding when a kernel faults.
+// Stacks and switches between them, on Boost.Context.
 #pragma once
 
-#include <boost/context/detail/fcontext.hpp>
+#include <boost/context/fiber.hpp>
 #include <cstddef>
+#include <memory>
+#include <utility>
 
 #include "kassay/device/backend.h"
 #include "kassay/device/host/memory.h"
@@ -25,6 +26,12 @@ namespace kassay::emu {
 // A place where execution can be suspended. One that was never started stands for the thread's own stack.
 class Fiber {
  public:
+  // A kernel that faults is abandoned where it is. To destroy its context would unwind it.
+  Fiber() : context_() {}
+  ~Fiber() {}  // NOLINT(modernize-use-equals-default): the union's member must not be destroyed
+  Fiber(const Fiber&) = delete;
+  Fiber& operator=(const Fiber&) = delete;
+
   // The next switch to this fiber calls kEntry, which must end in leave_for(). `colour` spreads the tops of
   // neighbouring stacks over the cache's sets.
   template <void (*kEntry)()>
@@ -34,20 +41,20 @@ class Fiber {
       bottom_ = stack_.get();
       bytes_ = kStackBytes;
     }
-    fresh_ = true;
+    fake_stack_ = nullptr;
     const std::size_t usable = kStackBytes - static_cast<std::size_t>(colour % 13) * 320;
-    context_ = boost::context::detail::make_fcontext(stack_.get() + usable, usable, [](Transfer from) {
-      arrive(from, nullptr);
+    const boost::context::preallocated place(stack_.get() + usable, usable, {});
+    std::construct_at(&context_, std::allocator_arg, place, KeptStack(), [](Context&& /*none*/) {
       kEntry();
+      return Context();
     });
   }
 
   void switch_to(Fiber& next) {
-    void* fake_stack = nullptr;
 #ifdef KASSAY_ASAN
-    __sanitizer_start_switch_fiber(&fake_stack, next.bottom_, next.bytes_);
+    __sanitizer_start_switch_fiber(&fake_stack_, next.bottom_, next.bytes_);
 #endif
-    arrive(jump(next), fake_stack);
+    jump(next);
   }
 
   // Switches away for good.
@@ -67,32 +74,30 @@ class Fiber {
   }
 
  private:
-  using Transfer = boost::context::detail::transfer_t;
+  using Context = boost::context::fiber;
+  struct KeptStack {
+    void deallocate(boost::context::stack_context& /*stack*/) {}
+  };
   static constexpr std::size_t kStackBytes = std::size_t{256} * 1024;
 
-  Transfer jump(Fiber& next) {
-    if (next.fresh_) {
-      next.fresh_ = false;
-      return boost::context::detail::jump_fcontext(next.context_, this);
-    }
-    // This resumes by a return instruction. A plain jump leaves the processor's return predictor one call
-    // out of step, so that every return after it is mispredicted.
-    return boost::context::detail::ontop_fcontext(next.context_, this, [](Transfer from) { return from; });
-  }
-
-  static void arrive(Transfer from, [[maybe_unused]] void* fake_stack) {
-    auto& previous = *static_cast<Fiber*>(from.data);
-    previous.context_ = from.fctx;
+  // The function runs on the next fiber's stack, before that goes on.
+  void jump(Fiber& next) {
+    std::move(next.context_).resume_with([&](Context&& left) {
 #ifdef KASSAY_ASAN
-    __sanitizer_finish_switch_fiber(fake_stack, &previous.bottom_, &previous.bytes_);
+      __sanitizer_finish_switch_fiber(next.fake_stack_, &bottom_, &bytes_);
 #endif
+      std::construct_at(&context_, std::move(left));
+      return Context();
+    });
   }
 
-  boost::context::detail::fcontext_t context_ = nullptr;
-  bool fresh_ = false;
+  union {
+    Context context_;
+  };
   device::Memory stack_;
   const void* bottom_ = nullptr;
   std::size_t bytes_ = 0;
+  void* fake_stack_ = nullptr;  // ASan's, while the fiber is suspended
 };
 
 }  // namespace kassay::emu

@@ -28,6 +28,8 @@ struct Target {
 
 inline constexpr Target kGfx942{64, std::size_t{64} * 1024, 1024, UINT32_MAX};
 inline constexpr Target kSm90{32, std::size_t{227} * 1024, 64, UINT64_MAX};
+// One of those two. Launchers ask at run time, as they do on a card.
+Target target(bool amd);
 
 struct Launch {
   Target target;

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <string>
 
+#include "kassay/device/gpu/built_for.h"
 #include "kassay/device/gpu/transfers.h"
 #include "kassay/device/module.h"
 #include "kassay/device/portable/memory.h"
@@ -231,7 +232,11 @@ class GpuDevice final : public device::Device {
   std::vector<std::unique_ptr<GpuDevice>> peers_;  // Of ranks 1 and up.
 };
 
-std::shared_ptr<device::Device> open_gpu(int index) { return std::make_shared<GpuDevice>(index); }
+std::shared_ptr<device::Device> open_gpu(int index) {
+  select(index);
+  require_code(describe(index), reinterpret_cast<const void*>(fill_kernel));
+  return std::make_shared<GpuDevice>(index);
+}
 
 }  // namespace
 }  // namespace kassay::gpu

@@ -30,7 +30,7 @@ void fill_words(void* to, std::uint32_t word, std::size_t bytes) {
   std::fill_n(static_cast<std::uint32_t*>(to), bytes / sizeof(word), word);
 }
 
-std::size_t HostMemoryDevice::free_bytes() {
+std::size_t available_host_bytes() {
   // Unlike sysconf's free pages, this counts the page cache that the system would give up.
   std::ifstream file("/proc/meminfo");
   std::string key;

@@ -25,10 +25,8 @@ struct Extent {
 
 #ifdef KASSAY_TARGET_EMULATOR
 
-inline constexpr emu::Target kEmulatedTarget = kAmd ? emu::kGfx942 : emu::kSm90;
-
 // Static and dynamic shared memory that one block may use.
-inline std::size_t max_shared_bytes() { return kEmulatedTarget.shared_bytes; }
+inline std::size_t max_shared_bytes() { return emu::target(kAmd).shared_bytes; }
 // Few, so that small cases go round grid-stride loops too.
 inline int multiprocessor_count() { return 4; }
 
@@ -40,7 +38,7 @@ kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Ext
   using Closure = decltype(closure);
   static_assert(std::is_trivially_copy_constructible_v<Closure> && alignof(Closure) <= 16);
   const char* error =
-      emu::launch(call->stream, {.target = kEmulatedTarget,
+      emu::launch(call->stream, {.target = emu::target(kAmd),
                                  .grid = grid.size,
                                  .block = block.size,
                                  .shared_bytes = shared_bytes,

@@ -69,6 +69,12 @@ __device__ __forceinline__ void prefetch([[maybe_unused]] const void* global) {
 __device__ __forceinline__ void store_release(std::uint32_t* flag, std::uint32_t value) {
 #ifdef KASSAY_TARGET_CUDA
   asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+#elif defined(KASSAY_TARGET_HIP)
+  // For a release store or fence, clang 19 may leave out the wait for the cache's write-back, so that the
+  // flag overtakes its data (LLVM issue 178316).
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+  __atomic_store_n(flag, value, __ATOMIC_RELAXED);
 #else
   __atomic_store_n(flag, value, __ATOMIC_RELEASE);
 #endif
@@ -101,6 +107,8 @@ __device__ __forceinline__ std::uint64_t clock_nanoseconds() {
   std::uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
+#elif defined(__gfx90a__)
+  return __builtin_amdgcn_s_memrealtime() * 40;  // A 25 MHz counter.
 #elif defined(KASSAY_TARGET_HIP)
   return __builtin_amdgcn_s_memrealtime() * 10;  // A 100 MHz counter.
 #else

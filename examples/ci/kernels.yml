@@ -24,6 +24,7 @@ jobs:
       - name: Build both
         run: |
           rm -rf reports && mkdir reports
+          touch head/kassay-accept.txt # where a pull request lists the changes that it intends
           for tree in base head; do
             cmake -S "$tree" -B "$tree/build" -DCMAKE_BUILD_TYPE=Release
             cmake --build "$tree/build" --parallel
@@ -37,12 +38,13 @@ jobs:
 
       - name: Right, and as accurate
         run: >
-          verify --plugin head/build/libkernels.so --baseline reports/base.json
+          verify --plugin head/build/libkernels.so --baseline reports/base.json --accept head/kassay-accept.txt
           --json reports/head.json --junit reports/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
 
       - name: As fast
         run: >
           verify bench --plugin head/build/libkernels.so --baseline reports/base-speed.json
+          --accept head/kassay-accept.txt
           --json reports/head-speed.json --markdown "$GITHUB_STEP_SUMMARY"
 
       - uses: actions/upload-artifact@v4

@@ -1,7 +1,7 @@
 # A project of your own whose doctest suite calls the judge. GoogleTest is used in the same way.
 #
 # It takes an installed kassay (-DCMAKE_PREFIX_PATH=<prefix>), or a checkout (-DKASSAY_CHECKOUT=<folder>).
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(my_tests CXX)
 enable_testing()
 

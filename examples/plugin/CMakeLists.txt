@@ -2,7 +2,7 @@
 #
 #   cmake -S examples/plugin -B /tmp/mine -DCMAKE_PREFIX_PATH=<where kassay is installed>
 #   cmake --build /tmp/mine && ctest --test-dir /tmp/mine
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(my_kernels C CXX)
 enable_testing()
 

@@ -1,10 +1,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cmath>
 
 #include "kassay/golden/container.h"
 #include "kassay/golden/hdf5/hdf5.h"
+#include "kassay/golden/hdf5/links.h"
+#include "kassay/golden/hdf5/lzf.h"
+#include "kassay/golden/hdf5/read_lock.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -20,22 +23,6 @@ constexpr double kLargestChunkCache = 0x1p27;  // bytes, for one dataset
 std::optional<std::string> text_attribute(hid_t object, const std::string& name) {
   const auto elements = hdf5::read_attribute(object, name);
   return elements ? std::optional(join(*elements, "+")) : std::nullopt;
-}
-
-template <class Integer>
-Integer parse_integer(const std::string& name, std::string_view text) {
-  if (text.ends_with(".0")) text.remove_suffix(2);
-  Integer number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size())
-    throw InputError(fmt::format("the attribute {} must be an integer, not '{:.80}'", name, text));
-  return number;
-}
-
-template <class Integer>
-Integer integer_attribute(hid_t object, const std::string& name, Integer fallback) {
-  const auto text = text_attribute(object, name);
-  return text ? parse_integer<Integer>(name, *text) : fallback;
 }
 
 DType float_format(hid_t type, std::size_t bytes) {
@@ -107,59 +94,42 @@ double elements_in_use(const Shape& shape, const Shape& chunk) {
   return elements;
 }
 
+// HDF5 gives a chunk its room when something is first written to it.
+double unwritten_share(hid_t dataset, const Shape& shape, const Shape& chunk) {
+  const Lock lock;
+  if (element_count(shape) == 0) return 0;
+  if (chunk.empty()) return H5Dget_storage_size(dataset) == 0 ? 1 : 0;
+  double chunks = 1;
+  for (std::size_t axis = 0; axis < chunk.size(); ++axis)
+    chunks *= std::ceil(static_cast<double>(shape[axis]) / static_cast<double>(chunk[axis]));
+  hsize_t written = 0;
+  checked(H5Dget_num_chunks(dataset, Handle(H5Dget_space(dataset)), &written));
+  return 1 - static_cast<double>(written) / chunks;
+}
+
 std::optional<StoredLayout> read_layout(hid_t dataset) {
-  const auto strides = hdf5::read_attribute(dataset, "strides");
+  const auto strides = text_attribute(dataset, "strides");
   if (!strides) return std::nullopt;
-  StoredLayout layout{.offset = integer_attribute<Index>(dataset, "offset", 0)};
-  for (const std::string& stride : *strides)
-    layout.strides.push_back(parse_integer<Index>("strides", stride));
-  return layout;
+  return parse_layout(*strides, text_attribute(dataset, "offset").value_or("0"));
 }
 
 class Hdf5Container final : public Container {
  public:
-  explicit Hdf5Container(const std::string& path) {
+  Hdf5Container(const std::string& path, bool with_expected)
+      : read_lock_(path), with_expected_(with_expected) {
     const Lock lock;
+    checked(hdf5::register_lzf());
     if (checked(H5Fis_hdf5(path.c_str())) == 0)
-      throw InputError("it is neither an HDF5 nor a safetensors file");
-    file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
-    link_access_ = access_list(H5P_LINK_ACCESS);
+      throw InputError("it is neither HDF5 nor safetensors, nor a file of NumPy or PyTorch");
+    file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::access_without_locks()));
     ours_ = text_attribute(file_, "format") == kFileFormat;
   }
 
-  [[nodiscard]] FileHeader header() const override {
-    const Lock lock;
-    if (!ours_) return {};
-    if (const Index version = integer_attribute(file_, "version", kFileVersion); version > kFileVersion) {
-      throw InputError(
-          fmt::format("it has format version {}, and this kassay reads up to version {}; update kassay",
-                      version, kFileVersion));
-    }
-    return {true, integer_attribute<std::uint64_t>(file_, "seed", 0),
-            integer_attribute<Index>(file_, "oracle_version", 0),
-            text_attribute(file_, "convention").value_or(""),
-            split(text_attribute(file_, "allow").value_or(""), ',')};
-  }
+  [[nodiscard]] Node outline() const override { return links_.outline(file_, ours_ && !with_expected_); }
 
-  [[nodiscard]] std::vector<std::string> cases() const override {
-    std::vector<std::string> paths{""};
-    const auto collect = [](hid_t, const char* path, const H5L_info_t* link, void* list) -> herr_t {
-      if (link->type == H5L_TYPE_HARD) static_cast<std::vector<std::string>*>(list)->emplace_back(path);
-      return 0;
-    };
-    {
-      const Lock lock;
-      checked(H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_NATIVE, collect, &paths));
-    }
-    std::erase_if(paths, [&](const std::string& path) { return !is_case(path); });
-    std::ranges::sort(paths);
-    return paths;
-  }
-
-  [[nodiscard]] std::optional<std::string> attribute(const std::string& id,
+  [[nodiscard]] std::optional<std::string> attribute(const std::string& path,
                                                      const std::string& name) const override {
-    const Lock lock;
-    return text_attribute(open_object(id), name);
+    return text_attribute(open_object(path), name);
   }
 
   [[nodiscard]] std::vector<std::string> list(const std::string& id, const std::string& folder,
@@ -168,17 +138,15 @@ class Hdf5Container final : public Container {
     Handle group = open_object("");
     for (const std::string& step : split(id + "/" + folder, '/')) {
       if (step.empty()) continue;
-      if (checked(H5Lexists(group, step.c_str(), link_access_)) == 0) return {};
-      group = followed(H5Oopen(group, step.c_str(), link_access_));
+      if (!links_.exists(group, step)) return {};
+      try {
+        group = links_.open(group, step);
+      } catch (const InputError& error) {
+        throw InputError(step + ": " + error.what());
+      }
       if (H5Iget_type(group) != H5I_GROUP) throw InputError(step + " must be a group");
     }
-    std::vector<std::string> names;
-    const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
-      static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-      return 0;
-    };
-    checked(H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
-    return names;
+    return hdf5::link_names(group);
   }
 
   [[nodiscard]] StoredArray open(const std::string& id, const std::string& folder,
@@ -200,12 +168,15 @@ class Hdf5Container final : public Container {
 
     // The cache is set when a dataset is first opened. It holds one chunk at the least.
     const double cache = std::min(elements_in_use(array.shape, chunk) * array.bytes, kLargestChunkCache);
-    const Handle access = access_list(H5P_DATASET_ACCESS);
+    const Handle access = links_.access_list(H5P_DATASET_ACCESS);
     constexpr std::size_t kSlots = 8191;
     checked(H5Pset_chunk_cache(access, kSlots, static_cast<std::size_t>(std::max(cache, array.chunk_bytes)),
                                0.0));
     dataset.close();
     const auto cached = std::make_shared<Handle>(H5Dopen2(file_, ("/" + path).c_str(), access));
+    array.unwritten_share = [cached, shape = array.shape, chunk] {
+      return unwritten_share(*cached, shape, chunk);
+    };
 
     // Read as stored: HDF5's conversions are slow, and do not keep every NaN.
     const bool swapped = array.kind != StoredArray::Kind::Opaque && H5Tget_order(*type) == H5T_ORDER_BE;
@@ -220,43 +191,18 @@ class Hdf5Container final : public Container {
   }
 
  private:
-  // A property list under which an external link, however it is reached, fails before its file is opened.
-  [[nodiscard]] Handle access_list(hid_t kind) const {
-    Handle list(H5Pcreate(kind));
-    const auto refuse = [](const char*, const char*, const char*, const char*, unsigned*, hid_t,
-                           void* met) -> herr_t {
-      *static_cast<bool*>(met) = true;
-      return -1;
-    };
-    checked(H5Pset_elink_cb(list, refuse, &met_external_link_));
-    return list;
-  }
+  [[nodiscard]] Handle open_object(const std::string& path) const { return links_.open(file_, "/" + path); }
 
-  [[nodiscard]] Handle followed(hid_t opened) const {
-    if (std::exchange(met_external_link_, false))
-      throw InputError("an external link is not followed; copy its data into the file");
-    return Handle(opened);
-  }
-
-  [[nodiscard]] Handle open_object(const std::string& path) const {
-    return followed(H5Oopen(file_, ("/" + path).c_str(), link_access_));
-  }
-
-  [[nodiscard]] bool is_case(const std::string& path) const {
-    const Lock lock;
-    return checked(H5Aexists_by_name(file_, ("/" + path).c_str(), "op", link_access_)) > 0 &&
-           H5Iget_type(open_object(path)) == H5I_GROUP;
-  }
-
-  Handle file_, link_access_;
-  bool ours_ = false;
-  mutable bool met_external_link_ = false;
+  hdf5::ReadLock read_lock_;
+  hdf5::Links links_;
+  Handle file_;
+  bool with_expected_, ours_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Container> open_hdf5(const std::string& path) {
-  return std::make_unique<Hdf5Container>(path);
+std::unique_ptr<Container> open_hdf5(const std::string& path, bool with_expected) {
+  return std::make_unique<Hdf5Container>(path, with_expected);
 }
 
 }  // namespace kassay

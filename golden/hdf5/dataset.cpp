@@ -43,7 +43,7 @@ Handle untimed(hid_t kind) {
 
 Handle create_file(const std::string& path) {
   const Lock lock;
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  const Handle access = access_without_locks();
   // The first version in which all metadata, chunk indices too, has checksums.
   checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
   // Chunks are written whole and once. Without a cache, a write that fails says so at once.
@@ -55,6 +55,7 @@ Handle require_group(hid_t parent, const std::string& path) {
   const Lock lock;
   Handle group(H5Gopen2(parent, ".", H5P_DEFAULT));
   for (const std::string& step : split(path, '/')) {
+    if (step.empty() || step == ".") continue;  // An id may start with a file's path.
     const char* name = step.c_str();
     group = Handle(checked(H5Lexists(group, name, H5P_DEFAULT)) > 0
                        ? H5Gopen2(group, name, H5P_DEFAULT)

@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
-#include "kassay/golden/hdf5/dataset.h"
 #include "kassay/golden/expectation.h"
+#include "kassay/golden/hdf5/dataset.h"
 
 namespace kassay {
 

@@ -5,7 +5,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "kassay/golden/hdf5_activity.h"
+#include "kassay/golden/container.h"
+#include "kassay/golden/hdf5/activity.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay::hdf5 {
@@ -16,7 +17,7 @@ constexpr std::size_t kLargestAttribute = std::size_t{1} << 20;  // bytes
 std::recursive_mutex library_mutex;
 thread_local int lock_depth = 0;
 std::uint64_t uses = 0;
-std::atomic<std::uint64_t> use_in_progress = 0;
+std::atomic<std::uint64_t>* shown_use = nullptr;
 
 // The text between `before` and the next `after`; empty if there is none.
 std::string between(const std::string& text, const std::string& before, char after) {
@@ -83,20 +84,20 @@ void write_scalar(hid_t object, const std::string& name, hid_t type, const void*
 
 }  // namespace
 
-bool this_thread_is_inside() { return lock_depth > 0; }
-std::uint64_t current_use() { return use_in_progress; }
+void show_activity_in(std::atomic<std::uint64_t>& use) { shown_use = &use; }
 
 Lock::Lock() : lock_(library_mutex) {
   if (lock_depth++ > 0) return;
   // Its exit handler crashes on a file that could not be closed, as on a full disk.
   if (uses == 0) H5dont_atexit();
-  use_in_progress = ++uses;
+  ++uses;
+  if (shown_use != nullptr) *shown_use = uses;
   // A thread-safe build keeps this setting by thread.
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
 Lock::~Lock() {
-  if (--lock_depth == 0) use_in_progress = 0;
+  if (--lock_depth == 0 && shown_use != nullptr) *shown_use = 0;
 }
 
 void throw_error() {
@@ -107,14 +108,19 @@ void throw_error() {
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &innermost);
   const std::string system_error = between(innermost, "error message = '", '\'');
-  if (innermost.starts_with("unable to lock") || innermost.starts_with("file is already open")) {
-    throw InputError("the program that writes it has not closed it");
-  }
+  if (innermost.starts_with("file is already open")) throw InputError(kStillOpen);
+  if (innermost.starts_with("unable to lock"))
+    throw InputError(fmt::format("HDF5_USE_FILE_LOCKING asks for a lock, which failed: {}", system_error));
   if (!system_error.empty()) throw InputError(system_error);
   if (innermost.starts_with("truncated file")) {
     throw InputError(fmt::format("the file is truncated: it has {} of {} bytes",
                                  between(innermost, "eof = ", ','),
                                  between(innermost, "stored_eof = ", ' ')));
+  }
+  if (innermost.starts_with("bad") && innermost.find("version") != std::string::npos) {
+    throw NewerHdf5(fmt::format(
+        "this kassay's HDF5 {}.{}.{} is too old for it ({}): save it without libver=\"latest\"",
+        H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE, innermost.substr(0, innermost.find('\n'))));
   }
   throw InputError(
       fmt::format("the file is corrupt or unreadable ({})", innermost.substr(0, innermost.find('\n'))));
@@ -129,6 +135,13 @@ Handle::~Handle() {
 void Handle::close() {
   const Lock lock;
   checked(H5Idec_ref(std::exchange(id_, -1)));
+}
+
+Handle access_without_locks() {
+  const Lock lock;
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  checked(H5Pset_file_locking(access, false, true));
+  return access;
 }
 
 void read_slab(hid_t dataset, hid_t memory_type, const Slabs& slabs, Index slab, void* elements) {

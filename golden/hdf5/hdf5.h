@@ -12,6 +12,8 @@
 
 namespace kassay::hdf5 {
 
+inline constexpr const char* kStillOpen = "the program that writes it has not closed it";
+
 // HDF5 is seldom built thread-safe, so every call is made under one of these. They nest.
 class Lock {
  public:
@@ -52,6 +54,9 @@ class Handle {
  private:
   hid_t id_ = -1;
 };
+
+// A file access list. A reader holds a ReadLock instead, and a writer's file is its own until it is whole.
+Handle access_without_locks();
 
 // Moves one slab between a dataset and dense memory. Both take the lock.
 void read_slab(hid_t dataset, hid_t memory_type, const Slabs& slabs, Index slab, void* elements);

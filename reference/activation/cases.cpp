@@ -5,8 +5,8 @@
 #include <array>
 
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/formats/codec.h"
 #include "kassay/reference/cases/patterns.h"
+#include "kassay/reference/formats/codec.h"
 
 namespace kassay::activation {
 namespace {
@@ -107,8 +107,23 @@ void list_fp8_cases(CaseList& list) {
   list.add(Suite::Smoke, "edge", "f16-e4m3fn/m=3,n=64,offset.scale=1/normal");
 }
 
+// Feed-forward widths of dense layers and of experts, whole and over 2 to 8 GPUs.
+Axis widths(const Op& op) {
+  const Axis::Group rarer =
+      levels("n", {96,   192,  352,  384,  704,  1024,  1376,  1440,  2752,  3420,  4608, 4864,
+                   5504, 6912, 8960, 9216, 9472, 12288, 13824, 18944, 21504, 25600, 28672});
+  if (!is_gated(op))
+    return {Axis::Role::Model, {levels("n", {768, 3072, 4304}), levels("n", {5120, 16384})}, rarer};
+  return {Axis::Role::Model,
+          {levels("n", {256, 512, 768, 1408, 1536}), levels("n", {1792, 2048, 2368, 2880, 3584, 4096}),
+           levels("n", {7168, 8192, 11008, 14336})},
+          rarer};
+}
+
 void list(CaseList& list) {
   const Op& op = list.op();
+  list.vary(axis_of(Axis::Role::Batch, {"m=9"}));
+  list.vary(widths(op));
   std::size_t turn = 0;
   const auto add = [&](Suite suite, const char* tag, const std::string& rest) {
     for (const std::string& dtypes : dtype_parts(op, turn++)) list.add(suite, tag, dtypes + "/" + rest);

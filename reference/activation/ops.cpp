@@ -1,76 +1,85 @@
 // The ten activation ops.
 #include <fmt/core.h>
 
+#include <functional>
+
+#include "kassay/reference/activation/bugs.h"
 #include "kassay/reference/activation/cases.h"
+#include "kassay/reference/activation/conventions.h"
 #include "kassay/reference/activation/oracle.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {
 
-using activation::Function;
+using activation::kRoundOnce;
+using activation::kRoundThenGate;
 
 struct Named {
   const char* name;
-  Function function;
+  Activation function;
   const char* formula;
 };
 
-constexpr Named kSilu{"silu", Function::Silu, "x / (1 + exp(-x))"};
-constexpr Named kGelu{"gelu", Function::Gelu, "x/2 · (1 + erf(x/√2))"};
-constexpr Named kGeluTanh{"gelu_tanh", Function::GeluTanh, "x/2 · (1 + tanh(√(2/π) · (x + 0.044715·x³)))"};
-constexpr Named kGeluQuick{"gelu_quick", Function::GeluQuick, "x / (1 + exp(-1.702·x))"};
+constexpr Named kSilu{"silu", Activation::Silu, "x / (1 + exp(-x))"};
+constexpr Named kGelu{"gelu", Activation::Gelu, "x/2 · (1 + erf(x/√2))"};
+constexpr Named kGeluTanh{"gelu_tanh", Activation::GeluTanh, "x/2 · (1 + tanh(√(2/π) · (x + 0.044715·x³)))"};
+constexpr Named kGeluQuick{"gelu_quick", Activation::GeluQuick, "x / (1 + exp(-1.702·x))"};
 
-Op unary(const std::string& name, const Named& f) {
+Op unary(const std::string& name, const Named& f, const activation::Bugs& own_bugs = {}) {
   Op op{.name = name, .family = "activation", .formula = fmt::format("y = {}", f.formula)};
   op.domain = "Every input. NaN gives NaN, +Inf gives +Inf, and -Inf gives 0 or NaN.";
   op.slots = {{"T", {DType::BF16, DType::F16, DType::F32}}};
   op.inputs = {{"x", {"T"}, {"m", "n"}, "The input."}};
   op.outputs = {{"y", {"T"}, {"m", "n"}, "The output.", Presence::Required, "x"}};
-  op.conventions = {{"round-once", "fp32 throughout, and one rounding at the store."}};
-  op.allowances = {{"stepwise", "Any step of the function may be rounded to T.",
-                    name == "gelu_new" || name == "gelu_fast"}};
-  op.allowances.push_back(
-      f.function == Function::Gelu
-          ? Behaviour{"polynomial-erf", "erf is a polynomial that is good to 1.2e-6, as on CPUs.", true}
-          : Behaviour{"fast-tanh", "The gate uses tanh.approx, good to 2^-11."});
-  for (const Named& other : {kSilu, kGelu, kGeluTanh, kGeluQuick}) {
-    if (other.function == f.function) continue;
-    op.known_bugs.push_back(
-        {fmt::format("uses-{}", other.name), fmt::format("Matches {}, not {}.", other.name, f.name)});
-  }
-  op.presets = {{"aiter-2025", {"round-once"}},
-                {"aiter-2026", {"round-once"}},
+  op.conventions = {kRoundOnce};
+  op.allowances = {activation::kStepwise,
+                   f.function == Activation::Gelu ? activation::kPolynomialErf : activation::kFastTanh};
+  op.presets = {{"aiter-2025", {kRoundOnce.name}},
+                {"aiter-2026", {kRoundOnce.name}},
                 {"aiter-2026", {}, {kTruncate}, {}, DType::BF16},
-                {"vllm", {"round-once"}}};
-  op.oracle = [function = f.function](const Problem& problem, const Variant& variant, const TensorMap&) {
-    return activation::make_activation_oracle(function, problem, variant);
-  };
+                {"vllm", {kRoundOnce.name}},
+                {"flashinfer", {kRoundOnce.name}}};
+  activation::Bugs bugs;
+  for (const Named& other : {kSilu, kGelu, kGeluTanh, kGeluQuick}) {
+    if (other.function != f.function)
+      bugs.push_back(activation::other_function(other.function, other.name, f.name));
+  }
+  bugs.insert(bugs.end(), own_bugs.begin(), own_bugs.end());
+  set_oracle(op, std::bind_front(activation::make_activation_oracle, f.function), bugs);
+  return op;
+}
+
+// vLLM and aiter 2025 compute these two in T, step by step.
+Op gelu_in_steps(const std::string& name) {
+  Op op = unary(name, kGeluTanh);
+  op.allowances.front().allowed_by_default = true;
+  for (const char* library : {"aiter-2025", "vllm"})
+    op.presets.push_back({library, {}, {activation::kStepwise.name}});
   return op;
 }
 
 Op gelu_fast() {
-  Op op = unary("gelu_fast", kGeluTanh);
-  op.allowances.push_back({"rational-tanh", "tanh is a Padé approximant, and ±1 from 3.8 on."});
-  op.presets.push_back({"aiter-2026", {}, {"rational-tanh"}});
+  Op op = gelu_in_steps("gelu_fast");
+  op.allowances.push_back(activation::kRationalTanh);
+  op.presets.push_back({"aiter-2026", {}, {activation::kRationalTanh.name}});
   return op;
 }
 
-Op gated(const Named& f) {
-  Op op = unary(fmt::format("{}_and_mul", f.name), f);
+Op gated(const Named& f, const activation::Bugs& own_bugs = {}) {
+  activation::Bugs bugs = activation::gating_bugs();
+  bugs.insert(bugs.end(), own_bugs.begin(), own_bugs.end());
+  Op op = unary(fmt::format("{}_and_mul", f.name), f, bugs);
   op.formula = fmt::format("y = f(x[:, :n]) · x[:, n:], with f(x) = {}", f.formula);
   op.domain = fmt::format("Every input. f is {}, and the product follows IEEE 754.", f.name);
   op.inputs = {{"x", {"T"}, {"m", "2n"}, "The gate, then the values that it multiplies."}};
   op.outputs.front().alias.clear();
-  op.conventions.push_back({"round-then-gate", "f is rounded to T before the product."});
-  op.known_bugs.push_back({"halves-swapped", "Matches if the two halves of x are swapped."});
-  op.known_bugs.push_back(
-      {"half-aligned-down", "Matches if the second half of x is read from the 16-byte boundary before it."});
-  op.presets = {{"aiter-2025", {"round-then-gate"}},
-                {"aiter-2026", {"round-once"}},
+  op.conventions.push_back(kRoundThenGate);
+  op.presets = {{"aiter-2025", {kRoundThenGate.name}},
+                {"aiter-2026", {kRoundOnce.name}},
                 {"aiter-2026", {}, {kTruncate}, {}, DType::BF16},
-                {"vllm", {"round-then-gate"}},
-                {"flashinfer", {"round-once"}}};
+                {"vllm", {kRoundThenGate.name}},
+                {"flashinfer", {kRoundOnce.name}}};
   return op;
 }
 
@@ -89,7 +98,7 @@ void resolve_scale(Problem& problem) {
 }
 
 Op scaled_silu_and_mul() {
-  Op op = gated(kSilu);
+  Op op = gated(kSilu, activation::scaling_bugs());
   op.name = "scaled_silu_and_mul";
   op.formula = "y = clamp(silu(x[:, :n]) · x[:, n:] / scale, ±qmax)";
   op.domain =
@@ -100,18 +109,12 @@ Op scaled_silu_and_mul() {
   op.outputs = {{"y", {"Q"}, {"m", "n"}, "The fp8 codes."}};
   op.parameters = {real_knob("qmax", "", "Where y is clamped; by default the largest value of Q.", 1, 57344)};
   op.conventions.back().doc = "silu and the product are each rounded to T.";
-  op.conventions.push_back({"round-product", "The product is rounded to T before it is scaled."});
-  op.known_bugs.push_back(
-      {"scale-multiplied", "Matches if the product is multiplied by the scale, not divided."});
-  op.known_bugs.push_back(
-      {"rounds-after-scaling", "Matches if the scaled product is rounded to T, then to Q."});
-  op.known_bugs.push_back({"no-saturation", "Matches if the cast overflows instead of saturating."});
-  op.known_bugs.push_back(
-      {"negative-zero", "Matches if -0 is stored as 0x80, which is NaN in the fnuz formats."});
-  op.presets = {{"aiter-2025", {"round-then-gate"}},
-                {"aiter-2026", {"round-once"}},
-                {"vllm", {"round-then-gate"}},
-                {"vllm", {}, {}, {{"qmax", "224"}}, DType::E4M3FNUZ}};
+  op.conventions.back().cost =
+      "rounds to 16 bits twice before the cast to fp8: a few codes in a hundred at most move by one";
+  op.conventions.push_back(activation::kRoundProduct);
+  // The cast to fp8 rounds to nearest, and aiter 2026 has no other.
+  std::erase_if(op.presets, [](const PresetRule& rule) { return !rule.allow.empty(); });
+  op.presets.push_back({"vllm", {}, {}, {{"qmax", "224"}}, DType::E4M3FNUZ});
   op.resolve = resolve_scale;
   return op;
 }
@@ -120,7 +123,7 @@ Op scaled_silu_and_mul() {
 
 void add_activation_ops(std::vector<Op>& ops) {
   for (Op op : {unary("silu", kSilu), unary("gelu", kGelu), unary("gelu_tanh", kGeluTanh),
-                unary("gelu_new", kGeluTanh), gelu_fast(), unary("gelu_quick", kGeluQuick), gated(kSilu),
+                gelu_in_steps("gelu_new"), gelu_fast(), unary("gelu_quick", kGeluQuick), gated(kSilu),
                 gated(kGelu), gated(kGeluTanh), scaled_silu_and_mul()}) {
     activation::add_cases(op);
     ops.push_back(std::move(op));

@@ -1,11 +1,16 @@
 #pragma once
 
-#include "kassay/reference/activation/functions.h"
-#include "kassay/reference/op/problem.h"
+#include "kassay/reference/error/activations.h"
+#include "kassay/reference/op/known_bug.h"
 
 namespace kassay::activation {
 
+struct Taps {
+  Tap<Activation> function;
+  Tap<Value> codes;
+};
+
 // y = f(x); with a second half u, y = f(x)·u; with a scale too, that over the scale, clamped to ±qmax.
-Oracle make_activation_oracle(Function function, const Problem& problem, const Variant& variant);
+Oracle make_activation_oracle(Activation function, const Scene<Taps>& scene);
 
 }  // namespace kassay::activation

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/model_sizes.h"
 
 namespace kassay::allreduce {
 namespace {
@@ -191,11 +192,24 @@ void list_quantiser_cases(DTypeTurns& cases) {
         "f16-i8/ranks=2,m=3,n=264,without=bias/zero-rows"}) {
     cases.add(Suite::Smoke, "edge", id);
   }
+  // In about half of the rows, the largest value lies after the last whole pack.
+  cases.add(Suite::Smoke, "edge", "bf16-i8/ranks=2,m=16,n=15/normal");
+}
+
+void declare_axes(CaseList& list) {
+  list.vary({Axis::Role::Model,
+             {{"ranks=2"}, {"ranks=4"}, {"ranks=8"}, {"ranks=1", "ranks=6"}},
+             levels("ranks", {1, 3, 5, 7})});
+  list.vary(axis_of(Axis::Role::Batch, {"m=5"}));
+  list.vary(hidden_sizes());
+  if (list.op().find_tensor("q") != nullptr)
+    list.vary(axis_of(Axis::Role::Option, {"", "qmax=112"}));  // It fits every Q.
 }
 
 }  // namespace
 
 void list_family_cases(CaseList& list) {
+  declare_axes(list);
   DTypeTurns cases(list);
   if (!is_fused(list.op())) {
     list_sum_values(cases);

@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "kassay/reference/allreduce/sum.h"
+#include "kassay/reference/allreduce/ranks.h"
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/cases/patterns.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::allreduce {
 namespace {
@@ -32,7 +32,7 @@ Generator addends(const CaseBuilder& b) {
     return by_position(
         size, [=](Index i, Index at) { return any_magnitude(t, where, at / 16) * x.uniform(i, -1, 1); });
   }
-  if (b.pattern() == "cancelling") {
+  if (b.pattern() == "cancelling" && world > 1) {
     // The pair is so large that adding anything to it rounds, even in fp32.
     const double large = t == DType::F16 ? 0x1p14 : 0x1p20;
     return by_position(size, [=](Index i, Index at) {
@@ -147,7 +147,7 @@ void generate_fused(CaseBuilder& b) {
 }
 
 std::vector<Knob> shape_settings() {
-  return {integer_knob("ranks", "4", "Ranks, W.", 2, kMostRanks), integer_knob("m", "4", "Rows."),
+  return {integer_knob("ranks", "4", "Ranks, W.", 1, kMostRanks), integer_knob("m", "4", "Rows."),
           integer_knob("n", "1024", "Columns.")};
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "kassay/reference/allreduce/ring_noise.h"
+#include "kassay/reference/allreduce/ranks.h"
+#include "kassay/reference/error/sums/ring_noise.h"
+#include "kassay/reference/op/yield.h"
 
 namespace kassay::allreduce {
 namespace {
@@ -22,39 +24,33 @@ std::vector<Index> owners(const Problem& problem, Index first, Index count) {
   return owner;
 }
 
-void expect_sum(const Problem& problem, const Variant& variant, const TensorMap& outputs, Index first,
-                Index count, const Sink& sink) {
-  const DType t = problem.dtype("T");
-  const auto yield = [&](IntervalRow y, const RingNoise* noise = nullptr) {
-    if (variant.is("averaged")) {
-      const double share = 1 / static_cast<double>(problem.world());
-      y.fill([&](Index i) { return in_fp32(y[i] * share, kMathError); });
-    } else if (variant.is("through-f16")) {
-      y.fill([&, to_f16 = Rounder(DType::F16)](Index i) { return hull(y[i], rounded(y[i], to_f16)); });
-    }
-    sink(noise != nullptr ? noise->added_to(y.as("y", first)) : y.as("y", first));
-  };
-
-  const Addends x = read_ranks(problem, variant, first, count);
-  if (variant.is("rank-order")) return yield(sum_in_turn(x, std::vector<Index>(count)));
-  if (variant.is("owner-rotated")) return yield(sum_in_turn(x, owners(problem, first, count)));
+sums::RingSum sum_over_ranks(const Scene<Taps>& scene, Index first, Index count) {
+  const Variant& variant = scene.variant;
+  const DType t = scene.problem.dtype("T");
+  const Addends x = read_ranks(scene.problem, first, count);
+  if (variant.is(kRankOrder)) return {sums::sum_in_turn(x, std::vector<Index>(count))};
+  if (variant.is(kOwnerRotated)) return {sums::sum_in_turn(x, owners(scene.problem, first, count))};
   const Totals totals(x);
-  if (!variant.is("ring") || t == DType::F32) return yield(sum_in_any_order(totals, DType::F32));
-  if (variant.halves == Rounding::Truncate) return yield(sum_in_any_order(totals, t, Rounding::Truncate));
-  if (outputs.contains("y") && looks_truncated(x, totals, t, outputs.at("y").values(first, count)))
-    return yield(sum_in_any_order(totals, DType::F32));
-  const RingNoise noise(x, totals, t);
-  yield(sum_in_any_order(totals, t), &noise);
+  if (!variant.is(kRing) || t == DType::F32) return {sum_in_any_order(totals, DType::F32)};
+  if (variant.halves == Rounding::Truncate) return {sum_in_any_order(totals, t, Rounding::Truncate)};
+  // A ring's interval would hide a truncating store.
+  if (scene.outputs.contains("y") &&
+      looks_truncated(x, totals, t, scene.outputs.at("y").values(first, count)))
+    return {sum_in_any_order(totals, DType::F32)};
+  return with_ring_noise(sum_in_any_order(totals, t), x, totals, t);
 }
 
 }  // namespace
 
-Oracle make_sum_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs) {
-  const Index size = message_size(problem), blocks = ceil_div(size, kBlock);
+Oracle make_sum_oracle(const Scene<Taps>& scene) {
+  const Index size = message_size(scene.problem), blocks = ceil_div(size, kBlock);
   // Nearly equal blocks, because a short one would weaken the pooled noise test.
   const auto start = [=](Index block) { return block * (size / blocks) + std::min(block, size % blocks); };
-  return {blocks, [&problem, &variant, &outputs, start](Index block, const Sink& sink) {
-            expect_sum(problem, variant, outputs, start(block), start(block + 1) - start(block), sink);
+  return {blocks, [&scene, start](Index block, const Sink& sink) {
+            const Index first = start(block);
+            const auto [y, freedom] = sum_over_ranks(scene, first, start(block + 1) - first);
+            yield(sink, scene.taps.y(y),
+                  {.output = "y", .first = first, .freedom = freedom, .independent = true});
           }};
 }
 

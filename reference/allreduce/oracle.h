@@ -1,12 +1,24 @@
 #pragma once
 
-#include "kassay/reference/op/problem.h"
+#include "kassay/reference/error/value.h"
+#include "kassay/reference/op/known_bug.h"
 
 namespace kassay::allreduce {
 
+inline const Behaviour kRoundOnce{"round-once",
+                                  "fp32 additions in any order, and one rounding at the store."};
+inline const Behaviour kRankOrder{"rank-order", "fp32 additions from rank 0 up, matched bit for bit."};
+inline const Behaviour kOwnerRotated{
+    "owner-rotated", "fp32 additions from the rank that owns the 16-byte pack, matched bit for bit."};
+inline const Behaviour kRing{.name = "ring",
+                             .doc = "Additions in any order, each rounded to T.",
+                             .cost = "adds in 16 bits: with 8 ranks, about twice the error of fp32 sums"};
+
+struct Taps {
+  Tap<Value> y;
+};
+
 // y = the sum of x over ranks.
-Oracle make_sum_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs);
-// That sum plus the residual, normalised, and quantised if the op has `q`.
-Oracle make_fused_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs);
+Oracle make_sum_oracle(const Scene<Taps>& scene);
 
 }  // namespace kassay::allreduce

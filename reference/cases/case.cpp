@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/catalogue.h"
 #include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/crossing.h"
+#include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -99,7 +100,7 @@ Suite parse_suite(std::string_view name) {
 
 const std::vector<std::string>& tag_names() {
   static const std::vector<std::string> kNames{"typical",   "edge",     "range", "strided",
-                                               "unaligned", "specials", "huge"};
+                                               "unaligned", "specials", "huge",  kCrossed};
   return kNames;
 }
 
@@ -110,6 +111,10 @@ const std::vector<Knob>& run_settings() {
           "Pads every axis but the last by a multiple of this many elements, another for each tensor.", 0,
           4096),
       integer_knob("offset", "0", "Moves every tensor this many elements off its aligned address.", 0, 4096),
+      integer_knob(
+          "inner_stride", "1",
+          "The stride of the last axis, and up to 3 more from tensor to tensor. Index tensors stay dense.", 1,
+          4096),
       flag_knob("inplace", false, "Outputs take the memory of their inputs."),
       integer_knob("calls", "1", "Calls queued back to back on the same buffers, each with other data.", 1,
                    256),
@@ -157,7 +162,8 @@ void Case::set(const std::string& name, const std::string& text) {
     written->second = text;
   }
   if (value == "0") return;
-  if (name == "pad" || name.starts_with("stride.")) add_tag(*this, "strided");
+  if (name == "pad" || name.starts_with("stride.") || (name == "inner_stride" && value != "1"))
+    add_tag(*this, "strided");
   if (name == "offset" || name.starts_with("offset.")) add_tag(*this, "unaligned");
 }
 
@@ -193,8 +199,10 @@ Case parse_case(const Op& op, std::string_view rest) {
 }
 
 void CaseList::add(Suite suite, const std::string& tag, const std::string& rest) {
-  if (suite > suite_) return;
-  Case c = parse_case(*op_, rest);
+  if (suite <= suite_) add(suite, tag, parse_case(*op_, rest));
+}
+
+void CaseList::add(Suite suite, const std::string& tag, Case c) {
   c.suite = suite;
   add_tag(c, tag);
   if (ids_.insert(c.id()).second) cases_.push_back(std::move(c));
@@ -203,6 +211,18 @@ void CaseList::add(Suite suite, const std::string& tag, const std::string& rest)
 std::vector<Case> list_cases(const Op& op, Suite suite) {
   CaseList list(op, suite);
   op.cases(list);
+  if (suite == Suite::Smoke) return list.cases();
+  const std::vector<Axis> axes = axes_of(list);
+  std::vector<Case> crossed = crossed_cases(op, axes);
+  // Few kernels take this, so it meets nothing else.
+  std::vector<std::string> plainest(axes.size());
+  std::ranges::transform(axes, plainest.begin(),
+                         [](const Axis& axis) { return axis.groups.front().front(); });
+  crossed.emplace_back(case_at(op, axes, plainest)).set("inner_stride", "2");
+  for (Case& c : crossed) {
+    add_tag(c, kCrossed);
+    list.add(Suite::Standard, "edge", std::move(c));
+  }
   return list.cases();
 }
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "kassay/reference/cases/case.h"
+#include "kassay/reference/cases/axes.h"
 #include "kassay/reference/cases/random.h"
 
 namespace kassay {
@@ -16,13 +16,19 @@ class CaseList {
   // `rest` is the id after "op/". The tags that follow from its pattern and layout are added to `tag`.
   // An id that is already listed is passed over, so list the smoke suite first.
   void add(Suite suite, const std::string& tag, const std::string& rest);
+  void add(Suite suite, const std::string& tag, Case c);
+  // Declares sizes, or other values of a parameter, for the standard suite to cross and --explore to draw.
+  // Every choice of one level from each axis must be a valid case.
+  void vary(Axis axis) { axes_.push_back(std::move(axis)); }
   [[nodiscard]] const std::vector<Case>& cases() const { return cases_; }
+  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
 
  private:
   const Op* op_;
   Suite suite_;
   std::vector<Case> cases_;
   std::set<std::string> ids_;
+  std::vector<Axis> axes_;
 };
 
 // Keep the work here in proportion to the index tensors: a huge case is built just to learn its size.

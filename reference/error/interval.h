@@ -11,8 +11,8 @@ namespace kassay {
 // from the exact one, and one ULP is at most 2u.
 inline constexpr double kU = 0x1p-24;  // one fp32 operation, rounded to nearest
 constexpr double ulps(double count) { return (count + 0.5) * 2 * kU; }
-inline constexpr double kMathError = ulps(2);  // expf, exp2f, tanhf, erff, rsqrtf, __fdividef (CUDA manual)
-inline constexpr double kLogError = ulps(1);   // logf, log1pf (CUDA manual); v_log, v_rcp (AMD ISA manual)
+inline constexpr double kMathError = ulps(2);      // expf, exp2f, tanhf, rsqrtf, __fdividef (CUDA manual)
+inline constexpr double kLogError = ulps(2);       // logf (HIP manual, "Math API"); CUDA's has 1
 inline constexpr double kFastTanhError = 0x1p-11;  // tanh.approx (PTX manual)
 // __expf, and any exp built on exp2: the rounding of x·log2(e) is magnified by |x|.
 inline double exp_error(double x) { return ulps(2 + 1.173 * std::fabs(x)); }
@@ -29,9 +29,13 @@ struct Interval {
 constexpr Interval exactly(double x) { return {x, x, x}; }
 constexpr Interval around(double x, double radius) { return {x, x - radius, x + radius}; }
 
-// The special answers. Outside an op's domain anything is legal, NaN and unwritten memory too.
+// The special answers.
 inline constexpr Interval kMustBeNaN{kNaN, kNaN, kNaN};
-constexpr Interval anything(double exact = 0) { return {exact, -kInfinity, kInfinity}; }
+// The op defines no answer here, as in padding or behind a NaN input: every value is right, and so is none.
+inline constexpr Interval kAnyValue{kNaN, -kInfinity, kInfinity};
+// There is a right answer, but no bound on how far from it an fp32 kernel may be. Nothing fails here, and
+// nothing passes: too much of it makes a verdict inconclusive.
+constexpr Interval unjudged(double exact = 0) { return {exact == exact ? exact : 0, -kInfinity, kInfinity}; }
 constexpr Interval any_finite(DType dtype, double exact = 0) {
   return {exact, -format_of(dtype).max, format_of(dtype).max};
 }

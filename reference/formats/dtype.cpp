@@ -16,6 +16,8 @@ std::optional<DType> find_dtype(std::string_view name) {
       {"double", DType::F64}};
   std::string lower(name);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  // ml_dtypes' type of this name has infinities. Elsewhere, as in F8_E4M3, the name means e4m3fn.
+  if (lower.ends_with("float8_e4m3")) return std::nullopt;
   std::string_view bare = lower;
   for (const std::string_view prefix :
        {"torch.", "numpy.", "np.", "jax.numpy.", "jnp.", "ml_dtypes.", "float8_", "fp8_", "f8_"}) {
@@ -28,6 +30,10 @@ std::optional<DType> find_dtype(std::string_view name) {
 
 DType parse_dtype(std::string_view name) {
   if (const auto dtype = find_dtype(name)) return *dtype;
+  if (name.find("float8_") != std::string_view::npos) {
+    throw InputError("unknown dtype '" + std::string(name.substr(0, 80)) +
+                     "': its bits mean other numbers than those of e4m3fn, e4m3fnuz, e5m2 and e5m2fnuz");
+  }
   throw_unknown("dtype", name, names_of(kFormats));
 }
 

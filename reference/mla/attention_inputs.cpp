@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/mla/batch.h"
 #include "kassay/reference/mla/inputs.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay::mla {
 namespace {

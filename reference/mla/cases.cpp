@@ -83,9 +83,24 @@ void list_huge(Cases& full, const std::string& out, int q) {
   }
 }
 
+// DeepSeek-V3 has 128 heads, Kimi K2 64 and DeepSeek-V2-Lite 16, which 2 to 8 GPUs may share.
+Axis head_counts() {
+  return {Axis::Role::Model,
+          {{"heads=16"}, {"heads=128"}, levels("heads", {64, 32, 8, 4})},
+          levels("heads", {2, 12, 20, 40})};
+}
+
+void declare_attention_axes(CaseList& list, const Axis::Group& batches) {
+  list.vary(head_counts());
+  list.vary(axis_of(Axis::Role::Batch, batches));
+  list.vary({Axis::Role::Model, {{"page=64"}, {"page=1"}, levels("page", {16, 32, 128})}, {"page=256"}});
+}
+
 // What mla_decode and its split stage share.
 void list_decode_stage(CaseList& list, const std::string& out) {
   Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard), full(list, Suite::Full);
+  // A ragged batch; one sequence, which kernels split the most; and speculative tokens.
+  declare_attention_axes(list, {"q=1,kv=130+67+0+1", "q=1,kv=641", "q=2+4,kv=66+33"});
   smoke.both("typical", "kv=300+129+21/normal");
   smoke.bf16("typical", "kv=1200+21,page=1/normal");
   smoke.bf16("typical", "heads=128,kv=130+21,page=1/normal");
@@ -140,6 +155,7 @@ void list_decode_cases(CaseList& list) {
 
 void list_split_cases(CaseList& list) {
   list_decode_stage(list, "split_out");
+  list.vary({Axis::Role::Batch, {levels("splits", {4, 2, 1}), levels("splits", {16, 8, 32})}});
   Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard);
   smoke.either("edge", "kv=100+0+3,splits=1/needle");
   smoke.either("edge", "kv=200+3,splits=32/needle");
@@ -161,6 +177,7 @@ void list_split_cases(CaseList& list) {
 
 void list_prefill_cases(CaseList& list) {
   Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard), full(list, Suite::Full);
+  declare_attention_axes(list, {"q=9+3+0+2,kv=70+3+5+33", "q=3,kv=641"});
   smoke.both("typical", "q=21+5,kv=21+70,page=1/normal");
   smoke.bf16("typical", "heads=128,q=3,kv=18,page=1/normal");
   smoke.either("edge", "q=17+0+3+2,kv=17+9+0+65,page=16/needle");
@@ -195,6 +212,11 @@ void list_prefill_cases(CaseList& list) {
 
 void list_merge_cases(CaseList& list) {
   Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard), full(list, Suite::Full);
+  list.vary(head_counts());
+  list.vary({Axis::Role::Batch,
+             {{"tokens=7,splits=2"}, {"tokens=3,splits=16", "tokens=1,splits=8", "tokens=2,splits=32"}}});
+  // Absorbed, as in decoding, and not, as in a prefill.
+  list.vary(axis_of(Axis::Role::Model, {"v_dim=512", "v_dim=128"}));
   smoke.both("typical", "tokens=3,splits=4/normal");
   smoke.both("edge", "splits=2/empty");
   smoke.both("edge", "splits=3/extreme");

@@ -13,19 +13,13 @@ inline double base_factor(const std::string& base) { return base == "2" ? std::n
 
 // The mark is "unwritten" or a number, such as "-inf".
 inline Interval empty_mark(const std::string& mark) {
-  return mark == "unwritten" ? anything(-kInfinity) : exactly(std::stod(mark));
+  return mark == "unwritten" ? kAnyValue : exactly(std::stod(mark));
 }
 
 // An LSE of -Inf becomes `mark`.
 inline Interval stored_lse(Interval lse, double factor, Interval mark) {
-  if (lse.hi != -kInfinity) return {lse.exact * factor, lse.lo * factor, lse.hi * factor};
+  if (lse.hi != -kInfinity) return lse * factor;
   return std::isnan(lse.exact) ? or_nan(mark) : mark;
-}
-
-// For the known bug of taking exp of a row's logits as they are: fp32 holds e^-87 to e^88.
-inline bool leaves_exp_range(double logit) { return std::fabs(logit) > 70; }
-inline Interval without_maximum(double logit) {
-  return std::fabs(logit) > 110 ? or_nan(exactly(0)) : anything();
 }
 
 }  // namespace kassay::mla

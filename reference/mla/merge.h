@@ -1,24 +1,28 @@
 // Merging the splits of attention: out = Σ w·split_out, with w = softmax(split_lse).
 #pragma once
 
-#include "kassay/reference/op/problem.h"
+#include "kassay/reference/error/value.h"
+#include "kassay/reference/mla/partials.h"
+#include "kassay/reference/op/known_bug.h"
 
 namespace kassay::mla {
 
-// The splits of one token and head that are not empty.
-struct Partials {
-  struct Split {
-    double lse;  // base e
-    std::vector<double> out;
-  };
-  std::vector<Split> splits;
-
-  // -Inf if there are no splits.
-  [[nodiscard]] double lse() const;
-  [[nodiscard]] std::vector<double> weights() const;
+struct MergedRow {
+  Value out;
+  Interval lse;  // base e; -Inf if every split is empty
 };
 
-std::vector<Behaviour> merge_bugs();
-Oracle make_merge_oracle(const Problem& problem, const Variant& variant);
+struct MergeTaps {
+  Tap<Index> splits;  // how many of a token's splits are read
+  Tap<Value> weights;
+  Tap<MergedRow, Index> row;  // and its number
+};
+
+// How many of the splits of a row's token have been written.
+Index written_splits(const Problem& problem, Index row);
+// Whether this value of split_lse marks a split as empty.
+bool marks_empty(const Problem& problem, double lse);
+
+Oracle make_merge_oracle(const Scene<MergeTaps>& scene);
 
 }  // namespace kassay::mla

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "kassay/reference/support/text.h"
 #include "kassay/reference/mla/batch.h"
 #include "kassay/reference/mla/lse.h"
-#include "kassay/reference/mla/merge.h"
+#include "kassay/reference/mla/partials.h"
 #include "kassay/reference/mla/places.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::mla {
 namespace {
@@ -27,19 +27,15 @@ Vector vector_of(const std::vector<double>& values) {
 
 // The kernel's result for a row, merged if it came in splits.
 Vector result_of(const Problem& problem, const TensorMap& outputs, Index row) {
-  const Index heads = problem.dim("H"), width = problem.dim("Dv");
+  const Index width = problem.dim("Dv");
   if (outputs.contains("out")) return vector_of(outputs.at("out").values(row * width, width));
-  Partials partials;
+  Partials partials(width);
   for (Index split = 0; split < problem.dim("S"); ++split) {
-    const Index at = (row / heads * problem.dim("S") + split) * heads + row % heads;
+    const Index at = split_index(problem, row, split);
     const double lse = outputs.at("split_lse").at(at) / base_factor(problem.parameters.word("lse_base"));
-    if (std::isfinite(lse))
-      partials.splits.push_back({lse, outputs.at("split_out").values(at * width, width)});
+    if (std::isfinite(lse)) partials.add(lse, outputs.at("split_out"), at);
   }
-  const std::vector<double> weights = partials.weights();
-  Vector merged = Vector::Zero(width);
-  for (std::size_t s = 0; s < weights.size(); ++s) merged += weights[s] * vector_of(partials.splits[s].out);
-  return merged;
+  return vector_of(partials.merged());
 }
 
 struct Miscount {

@@ -1,13 +1,14 @@
 // Multi-head latent attention in its absorbed form, over a paged cache.
 #include <fmt/core.h>
 
-#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/mla/bugs.h"
 #include "kassay/reference/mla/cases.h"
+#include "kassay/reference/mla/conventions.h"
 #include "kassay/reference/mla/inputs.h"
 #include "kassay/reference/mla/merge.h"
 #include "kassay/reference/mla/oracle.h"
 #include "kassay/reference/mla/places.h"
-#include "kassay/reference/mla/rows.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {
@@ -83,12 +84,11 @@ double attention_flops(const Problem& problem) {
 }
 
 // All but the outputs and the cases.
-Op attention(const std::string& name) {
+Op any_attention(const std::string& name) {
   Op op{.name = name, .family = "mla"};
   op.domain =
       "Finite inputs whose scores fp32 can tell apart. NaN in a row of q, or in a key that it sees, gives "
-      "NaN; "
-      "a row that meets Inf is not judged.";
+      "NaN; a row that meets Inf is not judged.";
   op.slots = {{"T", {DType::BF16, DType::F16}}};
   op.inputs = {
       {"q", {"T"}, {"tokens", "H", "D"}, "The queries of all sequences, packed."},
@@ -104,17 +104,12 @@ Op attention(const std::string& name) {
       required(real_knob("softmax_scale", "", "Multiplies q·k. Cases use √(3/D).", 1e-30, 1e30)),
       flag_knob("causal", true, "Token i of Lq sees the keys up to L - Lq + i, of L."), lse_base(),
       integer_knob("v_dim", "", "Dv. The outputs' shapes give it; failing that it is 512 if D is 576.")};
-  op.conventions = {
-      {"round-weights", "fp32, but the softmax weights may be rounded to T before they multiply V."},
-      {.name = "round-weight-sum",
-       .doc = "The denominator may also sum the rounded weights.",
-       .widens_earlier = true}};
-  op.allowances = {
-      {"stepwise", "The scaled q, the scores and the softmax may be rounded to T, as in eager PyTorch."}};
-  op.known_bugs = mla::attention_bugs();
-  op.presets = {{"aiter-2025", {"round-weights+ties-away"}},
-                {"aiter-2026", {"round-weights+ties-away"}},
-                {"flashmla", {"round-weights"}},
+  op.conventions = {mla::kRoundWeights, mla::kRoundWeightSum};
+  op.allowances = {mla::kStepwise, kFlushSubnormals};
+  const std::string ties_away = Variant{mla::kRoundWeights.name, {}, Rounding::TiesAway}.name();
+  op.presets = {{"aiter-2025", {ties_away}},
+                {"aiter-2026", {ties_away}},
+                {"flashmla", {mla::kRoundWeights.name}},
                 {"flashinfer", {}, {}, {{"lse_base", "2"}}}};
   op.resolve = resolve_attention;
   op.live = live_attention;
@@ -125,18 +120,14 @@ Op attention(const std::string& name) {
 }
 
 Op whole_attention(const std::string& name, const std::string& default_tokens) {
-  Op op = attention(name);
+  Op op = any_attention(name);
   op.formula = "out = softmax(softmax_scale · q·Kᵀ)·V, over the keys of each token's sequence";
   op.outputs = {kOut, kLse};
   op.parameters.push_back(empty_row());
-  op.conventions.push_back({.name = "round-partials",
-                            .doc = "Each split's output may also be rounded to T before the merge.",
-                            .widens_earlier = true});
+  op.conventions.push_back(mla::kRoundPartials);
   op.presets.push_back({"flashmla", {}, {}, {{"empty_row", "inf"}}});
-  op.presets.push_back({"flashinfer", {"round-partials"}});
-  op.oracle = [](const Problem& problem, const Variant& variant, const TensorMap&) {
-    return mla::make_attention_oracle(problem, variant);
-  };
+  op.presets.push_back({"flashinfer", {mla::kRoundPartials.name}});
+  set_oracle(op, mla::make_attention_oracle, mla::attention_bugs(false));
   mla::add_attention_inputs(op, default_tokens);
   return op;
 }
@@ -157,7 +148,7 @@ Op prefill() {
 }
 
 Op decode_split() {
-  Op op = attention("mla_decode_split");
+  Op op = any_attention("mla_decode_split");
   op.formula = "mla_decode over each of S disjoint sets of a sequence's keys";
   op.outputs = {kSplitOut, kSplitLse};
   op.parameters.insert(
@@ -174,11 +165,10 @@ Op decode_split() {
   op.presets.insert(op.presets.end(), {{"aiter-2025", {}, {}, aiter},
                                        {"aiter-2025", {}, {}, {{"causal", "0"}}},
                                        {"aiter-2026", {}, {}, aiter},
-                                       {"flashmla", {}, {}, {{"lse_base", "2"}}}});
-  // Merged, it cannot be told from an empty split whose LSE of 0 outweighs the others.
-  std::erase_if(op.known_bugs, [](const Behaviour& bug) { return bug.name == "finite-mask"; });
+                                       {"flashmla", {}, {}, {{"lse_base", "2"}}},
+                                       {"flashinfer", {mla::kRoundWeightSum.name}}});
   op.resolve = resolve_split;
-  op.oracle = mla::make_split_oracle;
+  set_oracle(op, mla::make_split_oracle, mla::attention_bugs(true));
   op.pin_for_golden = [](Values& parameters) {
     if (!parameters.has("partition") || parameters.word("partition") == "any")
       parameters.set("partition", "contiguous");
@@ -235,20 +225,18 @@ Op merge() {
       lse_base(), split_base,
       word_knob("empty_split", {"-inf", "inf"}, "With inf, +Inf marks an empty split as -Inf does."),
       empty_row()};
-  op.conventions = {{"round-once", "fp32 throughout, and one rounding at the store."}};
-  op.allowances = {{"stepwise", "The weights, products and running sums may be rounded to T."}};
-  op.known_bugs = mla::merge_bugs();
-  op.presets = {{"aiter-2025", {"round-once"}},
-                {"aiter-2026", {"round-once"}},
-                {"flashmla", {"round-once"}, {}, {{"split_lse_base", "2"}, {"empty_row", "inf"}}},
-                {"flashinfer", {"round-once"}, {}, {{"lse_base", "2"}}},
-                {"vllm", {"round-once"}, {}, {{"empty_split", "inf"}}}};
+  op.conventions = {mla::kRoundOnce};
+  op.allowances = {mla::kStepwiseMerge};
+  const std::vector once{mla::kRoundOnce.name};
+  op.presets = {{"aiter-2025", once},
+                {"aiter-2026", once},
+                {"flashmla", once, {}, {{"split_lse_base", "2"}, {"empty_row", "inf"}}},
+                {"flashinfer", once, {}, {{"lse_base", "2"}}},
+                {"vllm", once, {}, {{"empty_split", "inf"}}}};
   op.resolve = resolve_merge;
   op.live = live_merge;
   op.landmarks = mla::merge_landmarks;
-  op.oracle = [](const Problem& problem, const Variant& variant, const TensorMap&) {
-    return mla::make_merge_oracle(problem, variant);
-  };
+  set_oracle(op, mla::make_merge_oracle, mla::merge_bugs());
   mla::add_merge_inputs(op);
   op.cases = mla::list_merge_cases;
   op.bench_cases = {"bf16/tokens=256,heads=128,splits=8/normal"};

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "kassay/reference/op/problem.h"
+#include "kassay/reference/mla/rows.h"
 
 namespace kassay::mla {
 
 // For mla_decode and mla_prefill.
-Oracle make_attention_oracle(const Problem& problem, const Variant& variant);
+Oracle make_attention_oracle(const Scene<AttentionTaps>& scene);
 // For mla_decode_split.
-Oracle make_split_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs);
+Oracle make_split_oracle(const Scene<AttentionTaps>& scene);
 
 }  // namespace kassay::mla

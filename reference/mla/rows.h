@@ -1,10 +1,23 @@
 // Attention for a whole batch, a block of rows at a time. A row is one head of one token.
 #pragma once
 
-#include "kassay/reference/mla/attention.h"
+#include "kassay/reference/error/attention/attention.h"
 #include "kassay/reference/mla/batch.h"
+#include "kassay/reference/op/known_bug.h"
 
 namespace kassay::mla {
+
+using attention::AttendedRow;
+
+struct AttentionTaps {
+  using Keys = std::vector<Index>;
+  Tap<Index> first_value;  // the column of kv at which V begins
+  Tap<Sequence> sequence;
+  Tap<Keys> keys;  // of one split
+  Tap<Keys, const Batch&, const Sequence&, const Keys&> cache_rows;
+  Tap<Index, const Sequence&, Index> visible;    // how many keys this token sees
+  Tap<AttendedRow, const Sequence&, Index> row;  // which has seen so many keys
+};
 
 class RowBlocks {
  public:
@@ -13,8 +26,7 @@ class RowBlocks {
     Index first_row, rows;
   };
 
-  // Applies the variant's known bugs too.
-  RowBlocks(const Problem& problem, const Variant& variant);
+  explicit RowBlocks(const Scene<AttentionTaps>& scene);
 
   [[nodiscard]] Index count() const { return first_blocks_.back(); }
   [[nodiscard]] Block at(Index block) const;
@@ -24,20 +36,14 @@ class RowBlocks {
 
  private:
   [[nodiscard]] Index rows_per_block(const Sequence& sequence) const;
-  [[nodiscard]] Index keys_read(const Sequence& sequence) const;
-  [[nodiscard]] Index visible(const Sequence& sequence, Index token) const;
-  void apply_result_bugs(const Sequence& sequence, Index visible, AttendedRow& row) const;
 
-  const Problem& problem_;
-  const Variant& variant_;
+  const AttentionTaps& tap_;
+  const Tensor& q_;
   Batch batch_;
   Index heads_;
   bool causal_;
-  Attention attention_;
+  attention::Attention attention_;
   std::vector<Index> first_blocks_;  // of each sequence, then the count
 };
-
-// Those of the attention ops that no change of a parameter explains.
-std::vector<Behaviour> attention_bugs();
 
 }  // namespace kassay::mla

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/model_sizes.h"
 
 namespace kassay::norm {
 namespace {
@@ -126,7 +127,7 @@ void list_codes(Lister& list) {
   list.add("bf16-e4m3fn", 8, 72, "/specials");
   list.add("bf16-i8", 9, 520, ",dtype.yscale=bf16/normal");
   list.add("f16-e4m3fn", 9, 333, ",dtype.yscale=f16/normal");
-  if (!list.has("xscale")) return;
+  if (!list.has("xscale")) return list.add("bf16-i8", 4, 520, ",with=y/normal");
   list.add("bf16-i8", 4, 520, ",dtype.xscale=bf16,with=y/normal");
   list.add("f16-e4m3fnuz", 4, 333, ",dtype.xscale=f16,dtype.yscale=f16,dtype.weight=f32,with=y/normal");
 }
@@ -164,8 +165,25 @@ void list_huge(Lister& list) {
            list.by_head() ? 64 : 1);
 }
 
+// The heads of q or of k, whole and over 2 to 8 GPUs.
+Axis head_sizes() {
+  const auto heads = [](Index head_dim, const std::vector<Index>& counts) {
+    Axis::Group group;
+    for (const Index count : counts)
+      group.push_back(fmt::format("n={},head_dim={}", count * head_dim, head_dim));
+    return group;
+  };
+  return {Axis::Role::Model,
+          {heads(128, {32, 8, 5, 4, 1}), heads(64, {32, 8, 2}), heads(256, {16, 4, 1})},
+          heads(96, {32, 4})};
+}
+
 void list_cases(CaseList& cases) {
   Lister list(cases);
+  // The patterns have up to eight kinds of row.
+  cases.vary(axis_of(Axis::Role::Batch, {"m=9"}));
+  cases.vary(list.by_head() ? head_sizes() : hidden_sizes());
+  if (list.has("q")) cases.vary(axis_of(Axis::Role::Option, {"", "qmax=112"}));  // It fits every Q.
   list.begin(Suite::Smoke, "typical");
   list.add_each(6, list.by_head() ? 128 : 2880, "/normal");
   list.begin(Suite::Smoke, "edge");

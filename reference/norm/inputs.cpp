@@ -1,7 +1,7 @@
 // The patterns of the norm ops. A "run" is what is normalised together: a row, or one head of it.
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/formats/codec.h"
 #include "kassay/reference/cases/patterns.h"
+#include "kassay/reference/formats/codec.h"
 #include "kassay/reference/norm/cases.h"
 
 namespace kassay::norm {

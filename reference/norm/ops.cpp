@@ -1,93 +1,16 @@
 // The seven RMSNorm ops.
 #include <fmt/core.h>
 
-#include "kassay/reference/support/input_error.h"
-#include "kassay/reference/support/text.h"
+#include "kassay/reference/norm/bugs.h"
 #include "kassay/reference/norm/cases.h"
 #include "kassay/reference/norm/oracle.h"
-#include "kassay/reference/norm/row.h"
+#include "kassay/reference/norm/parameters.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {
 
-// Where a convention rounds to T.
-struct Points {
-  bool sum = false;   // x + residual, before it is normalised
-  bool norm = false;  // v · r, before the weight
-  bool y = false;     // before it is quantised
-};
-
-struct Form {
-  bool adds = false, quantises = false, smooths = false;
-
-  // The convention that rounds at those of the points that this form has.
-  [[nodiscard]] Behaviour convention(Points points) const {
-    std::vector<std::string> names, places;
-    const auto note = [&](bool taken, const char* name, const char* place) {
-      if (!taken) return;
-      names.emplace_back(name);
-      places.emplace_back(place);
-    };
-    note(points.sum && adds, "sum", "x + residual before the norm");
-    note(points.norm, "norm", "v · r before the weight");
-    note(points.y && quantises, "y", "y before it is quantised");
-    if (names.empty()) return {"round-once", "fp32 throughout, and one rounding at each store."};
-    return {"round-" + join(names, "-"), fmt::format("Rounds to T: {}.", join(places, "; "))};
-  }
-
-  [[nodiscard]] PresetRule preset(const char* library, std::initializer_list<Points> choices) const {
-    PresetRule rule{library};
-    for (const Points points : choices) rule.conventions.push_back(convention(points).name);
-    return rule;
-  }
-};
-
-std::vector<Behaviour> conventions(Form form) {
-  std::vector<Behaviour> all;
-  for (int bits = 0; bits < 8; ++bits) {
-    Behaviour convention = form.convention({(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0});
-    if (find_named(all, convention.name) == nullptr) all.push_back(std::move(convention));
-  }
-  if (form.adds)
-    all.push_back(
-        {"round-reread", "r comes from the unrounded x + residual, and v is residual_out read back."});
-  return all;
-}
-
-// A least scale for each type of code.
-void add_floors(std::vector<PresetRule>& rules, const char* library,
-                const std::function<double(DType)>& floor) {
-  for (const DType q : {DType::I8, DType::E4M3FN, DType::E4M3FNUZ}) {
-    Values parameters;
-    parameters.set("scale_floor", floor(q));
-    rules.push_back({library, {}, {}, parameters, q});
-  }
-}
-
-std::vector<PresetRule> presets(Form form) {
-  constexpr Points kT5{.sum = true, .norm = true}, kEvery{.sum = true, .norm = true, .y = true};
-  std::vector<PresetRule> rules{form.preset("aiter-2025", {{}}), form.preset("aiter-2026", {{}, kT5}),
-                                form.preset("ck", {{}, kT5, kEvery})};
-  for (const char* library : {"aiter-2025", "aiter-2026", "ck"}) {
-    rules.push_back({library, {}, {kTruncate}, {}, DType::BF16});
-    if (form.quantises) rules.push_back({library, {}, {kTruncate}, {}, DType::I8});
-  }
-  if (form.adds) rules.push_back({"aiter-2026", {}, {"mixed"}});
-  if (!form.quantises) {
-    rules.push_back(form.preset("vllm", {kT5, {.sum = true}}));
-    rules.push_back(form.preset("flashinfer", {{}}));
-  } else if (form.smooths) {
-    rules.push_back({"aiter-2026", {}, {}, {{"y_after_xscale", "1"}}});
-  } else {
-    add_floors(rules, "aiter-2026", [](DType q) { return 1e-10 / format_of(q).max; });
-    rules.push_back(form.preset("vllm", {{.norm = true, .y = true}}));
-    rules.push_back({"vllm", {}, {}, {{"qmax", "224"}}, DType::E4M3FNUZ});
-    add_floors(rules, "vllm", [](DType q) {
-      return q == DType::I8 ? 0x1p-23 : 1.0 / (512 * (q == DType::E4M3FN ? 448 : 224));
-    });
-  }
-  return rules;
-}
+using norm::Form;
 
 template <class Item>
 void append(std::vector<Item>& items, const std::vector<Item>& more) {
@@ -97,8 +20,6 @@ void append(std::vector<Item>& items, const std::vector<Item>& more) {
 void add_residual(Op& op) {
   op.inputs.insert(op.inputs.begin() + 1, {"residual", {"T"}, {"m", "n"}, "Added to x."});
   op.outputs.push_back({"residual_out", {"T"}, {"m", "n"}, "x + residual.", Presence::Required, "residual"});
-  op.known_bugs.push_back({"squares-of-x", "Matches if r comes from x alone, not from x + residual."});
-  op.known_bugs.push_back({"residual-ignored", "Matches if x is normalised, not x + residual."});
 }
 
 void add_quantiser(Op& op, bool smooths) {
@@ -114,14 +35,13 @@ void add_quantiser(Op& op, bool smooths) {
                 {"yscale", {"f32", "T"}, {"m"}, "q · yscale restores z."},
                 {"y", {"T"}, {"m", "n"}, "The unquantised output.", Presence::Optional, "x"}};
   append(op.parameters, norm::quantiser_parameters());
-  append(op.known_bugs, norm::quantiser_bugs(smooths));
   if (!smooths) return;
   op.inputs.push_back(
       {"xscale", {"f32", "T"}, {"n"}, "A factor for each column, applied before quantising."});
   op.parameters.push_back(flag_knob("y_after_xscale", false, "The output y holds y · xscale."));
 }
 
-Op rmsnorm(const char* name, Form form) {
+Op rmsnorm(const char* name, Form form, const norm::Bugs& own_bugs = {}) {
   Op op{.name = name, .family = "norm"};
   op.formula = fmt::format("y = v · r · (weight + weight_offset), with v = {} and r = 1 / √(mean(v²) + eps)",
                            form.adds ? "residual_out = x + residual" : "x");
@@ -135,12 +55,19 @@ Op rmsnorm(const char* name, Form form) {
   op.outputs = {{"y", {"T"}, {"m", "n"}, "The output.", Presence::Required, "x"}};
   op.parameters = {norm::eps_parameter(),
                    real_knob("weight_offset", "0", "Added to the weight in fp32: 1 for Gemma.", -1e6, 1e6)};
-  op.conventions = conventions(form);
-  op.allowances = norm::normaliser_allowances();
-  op.known_bugs = norm::normaliser_bugs();
-  op.presets = presets(form);
+  const Conventions<norm::Points> conventions = norm::conventions(form);
+  op.conventions = conventions.behaviours();
+  op.allowances = {norm::kLongSum, norm::kMixed, norm::kStepwise};
+  op.presets = norm::presets(form);
   op.resolve = norm::resolve_row;
-  op.oracle = norm::make_norm_oracle;
+  norm::Bugs bugs = norm::norm_bugs();
+  if (form.quantises) append(bugs, norm::quantiser_bugs(form.smooths));
+  if (form.adds) append(bugs, norm::residual_bugs());
+  append(bugs, own_bugs);
+  const auto make_oracle = [conventions](const Scene<norm::Taps>& scene) {
+    return norm::make_norm_oracle(scene, conventions.meaning_of(scene.variant));
+  };
+  set_oracle(op, make_oracle, bugs);
   op.explain = norm::explain_zero_rows;
   if (form.quantises) add_quantiser(op, form.smooths);
   if (form.adds) add_residual(op);
@@ -161,15 +88,13 @@ void resolve_heads(Problem& problem) {
 }
 
 Op head_rmsnorm() {
-  Op op = rmsnorm("head_rmsnorm", {});
+  Op op = rmsnorm("head_rmsnorm", {}, norm::head_bugs());
   op.formula =
       "y = x · r · (weight + weight_offset), with r = 1 / √(mean(x²) + eps) over each run of head_dim "
       "columns";
   op.inputs.back() = {
       "weight", {"T", "f32"}, {"k"}, "k = n: a gain for each column. k = head_dim: the heads share one."};
   op.parameters.push_back(required(integer_knob("head_dim", "128", "Columns that are normalised together.")));
-  op.known_bugs.push_back({"heads-ignored", "Matches if the whole row is normalised, not each head."});
-  op.known_bugs.push_back({"first-head-weight", "Matches if every head uses the weight of the first."});
   std::erase_if(op.presets,
                 [](const PresetRule& rule) { return rule.library == "aiter-2025" && !rule.allow.empty(); });
   op.resolve = resolve_heads;

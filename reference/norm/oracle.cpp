@@ -1,156 +1,150 @@
+// Cuts a problem into runs of rows, and yields what formula.cpp gives for each.
 #include "kassay/reference/norm/oracle.h"
 
 #include <algorithm>
+#include <mutex>
 #include <numeric>
 
-#include "kassay/reference/support/text.h"
-#include "kassay/reference/norm/row.h"
+#include "kassay/reference/cases/random.h"
+#include "kassay/reference/error/norm_steps.h"
+#include "kassay/reference/op/yield.h"
 
 namespace kassay::norm {
 namespace {
 
 // Short rows are taken several at a time, up to a size that stays in the cache.
-constexpr Index kBatchElements = 1024;
+constexpr Index kRunElements = 1024;
 constexpr Index kBlockElements = 65536;
-
-// A convention's name lists its rounding points: "round-sum-norm".
-bool rounds(const Variant& variant, const char* point) {
-  return contains(split(variant.convention, '-'), point);
-}
-
-// One fp32 addition, or none if the kernel adds in T: either way the result is known to the bit.
-void add(std::span<const double> x, std::span<const double> residual, IntervalRow& sum) {
-  sum.fill([=](Index i) {
-    const double exact = x[i] + residual[i];
-    return hull(exactly(exact), exactly(static_cast<float>(exact)));
-  });
-  const auto is_subnormal = [](double a) { return Index{a != 0} & Index{std::fabs(a) < kF32MinNormal}; };
-  const auto meets_subnormal = [=](Index i) {
-    return (is_subnormal(x[i]) | is_subnormal(residual[i]) | is_subnormal(x[i] + residual[i])) != 0;
-  };
-  if (count_where(sum.size(), meets_subnormal) == 0) return;
-  sum.fill(
-      [&](Index i) { return flushed(hull(sum[i], flushed(exactly(x[i])) + flushed(exactly(residual[i])))); });
-}
 
 class NormOracle {
  public:
-  NormOracle(const Problem& problem, const Variant& variant, const TensorMap& outputs)
-      : x_(problem.input("x")),
-        residual_(problem.has("residual") ? &problem.input("residual") : nullptr),
-        m_(problem.dim("m")),
-        n_(problem.dim("n")),
-        batch_rows_(ceil_div(kBatchElements, n_)),
-        // The first block decides most trials of a wrong variant, so a small case has small blocks.
-        block_rows_(batch_rows_ *
-                    ceil_div(std::clamp<Index>(m_ * n_ / 64, 1, kBlockElements), batch_rows_ * n_)),
-        normaliser_(problem, variant, rounds(variant, "norm")),
-        measured_sum_(problem.dtype("T"), without_mixing(variant), rounds(variant, "sum")),
-        sum_(problem.dtype("T"), variant, rounds(variant, "sum") || rounds(variant, "reread")),
-        y_(problem.dtype("T"), variant, rounds(variant, "y")),
-        has_y_(problem.has("y")),
-        y_after_xscale_(problem.has("xscale") && problem.parameters.flag("y_after_xscale")),
-        residual_ignored_(variant.is("residual-ignored")),
-        squares_of_x_(variant.is("squares-of-x")) {
-    if (problem.has("q")) quantiser_.emplace(problem, variant, outputs);
+  NormOracle(const Scene<Taps>& scene, Points points, SumAt sum_at, Index run_elements)
+      : scene_(scene),
+        in_(scene, points),
+        sum_at_(std::move(sum_at)),
+        n_(scene.problem.dim("n")),
+        size_(scene.problem.dim("m") * n_),
+        has_y_(scene.problem.has("y")),
+        y_is_z_(scene.problem.parameters.has("y_after_xscale") &&
+                scene.problem.parameters.flag("y_after_xscale")) {
+    // A weight may span several rows of x.
+    const Index period = std::max(n_, in_.gain.size());
+    run_size_ = ceil_div(run_elements, period) * period;
   }
 
-  [[nodiscard]] Index blocks() const { return ceil_div(m_, block_rows_); }
+  [[nodiscard]] Index run_size() const { return run_size_; }
+  [[nodiscard]] Index runs() const { return ceil_div(size_, run_size_); }
 
-  void expect(Index block, const Sink& sink) const {
-    const Index end = std::min(m_, (block + 1) * block_rows_);
-    std::optional<Batch> batch;
-    for (Index row = block * block_rows_; row < end; row += batch_rows_) {
-      const Index size = std::min(batch_rows_, end - row) * n_;
-      if (!batch || batch->y.size() != size) batch.emplace(size, residual_ != nullptr);
-      normalise(row * n_, *batch, sink);
-      finish(row, batch->y, sink);
-    }
+  void expect(Index run, const Sink& sink) const {
+    const Index first = run * run_size_;
+    const auto [s, out] = evaluate(first, in_.is_noisy, &sink);
+    if (in_.is_noisy && size_ / in_.width >= SpellingFit::kFewestRows)
+      return yield_replayed(first, s, out, sink);
+    // Under `stepwise`, a row's elements share the error of r.
+    const auto rows = static_cast<double>(s.extent().rows);
+    const auto yield_plain = [&](const char* output, Index at, const Value& value) {
+      yield(sink, value, {.output = output, .first = at, .freedom = rows, .independent = true});
+    };
+    if (has_y_) yield_plain("y", first, y_is_z_ ? out.z : out.y);
+    if (!in_.format) return;
+    yield_plain("yscale", first / n_, out.quantised.scales);
+    yield_plain("q", first, out.quantised.codes);
   }
 
  private:
-  struct Batch {
-    Batch(Index size, bool has_residual)
-        : x(size),
-          residual(has_residual ? size : 0),
-          v(IntervalRow::unset(std::ssize(residual))),
-          y(IntervalRow::unset(size)) {}
-    Scratch x, residual;
-    IntervalRow v, y;
-  };
-
-  // Under `mixed`, r still comes from the convention's own v.
-  static Variant without_mixing(Variant variant) {
-    std::erase(variant.switches, "mixed");
-    return variant;
+  // What the kernel gave, if anything. In a collective, rank 0's.
+  [[nodiscard]] std::vector<double> stored(std::string_view output, Index first, Index count) const {
+    const auto found = scene_.outputs.find(output);
+    return found == scene_.outputs.end() ? std::vector<double>() : found->second.values(first, count);
   }
 
-  void normalise(Index first, Batch& batch, const Sink& sink) const {
-    const auto take_x = [&](IntervalRow& v) {
-      v.fill([x = batch.x.data()](Index i) { return exactly(x[i]); });
-    };
-    x_.read(first, batch.x);
-    if (residual_ == nullptr) {
-      const IntervalView x(batch.x);
-      return normaliser_.apply(x, x, first, batch.y);
+  [[nodiscard]] std::pair<Value, Results> evaluate(Index first, bool with_noise, const Sink* sink) const {
+    const Extent extent{std::min(run_size_, size_ - first) / in_.width, in_.width};
+    const Value s = in_.taps.sum(sum_at_(first, extent, sink), first);
+    std::vector<double> scales, codes;
+    if (in_.format) scales = stored("yscale", first / n_, extent.rows);
+    if (in_.format && in_.format->scales != DType::F32) codes = stored("q", first, extent.size());
+    return {s, normalise(in_, with_noise ? s.with_noise() : s, first, {scales, codes})};
+  }
+
+  [[nodiscard]] NormRows rows_of(const Value& s, const Results& out) const {
+    const CodeFormat format = in_.format.value_or(CodeFormat{.qmax = 1});
+    return {s,        out.measured, out.v,   out.mean_square, in_.gain,
+            in_.bias, in_.xscale,   in_.eps, format.qmax,     format.scale_floor};
+  }
+
+  [[nodiscard]] NormSpelling fit_spelling() const {
+    const DType t = scene_.problem.dtype("T");
+    SpellingFit fit(t, scene_.variant.rounding(t));
+    // A stride that visits each run once, far from the last.
+    Index stride = 1 + Random(0).below(0, runs());
+    while (std::gcd(stride, runs()) != 1) ++stride;
+    for (Index taken = 0; taken < runs() && !fit.has_enough(); ++taken) {
+      const Index first = taken * stride % runs() * run_size_;
+      const auto [s, out] = evaluate(first, false, nullptr);
+      fit.add(rows_of(s, out), {stored("y", first, s.size()), stored("yscale", first / n_, s.extent().rows),
+                                y_is_z_, in_.format ? in_.format->scales : DType::F32});
     }
-    residual_->read(first, batch.residual);
-    add(batch.x, batch.residual, batch.v);
-    sink(batch.v.as("residual_out", first));
-    if (residual_ignored_) take_x(batch.v);
-
-    std::optional<IntervalRow> measured;
-    if (sum_.possible() && !(sum_.certain() && measured_sum_.certain()))
-      measured_sum_.apply(measured.emplace(batch.v));
-    if (squares_of_x_) take_x(measured.emplace(batch.v.size()));
-    sum_.apply(batch.v);
-    normaliser_.apply((measured ? *measured : batch.v).view(), batch.v.view(), first, batch.y);
+    return fit.best(size_ / in_.width);
   }
 
-  void finish(Index row, IntervalRow& y, const Sink& sink) const {
-    if (has_y_ && !y_after_xscale_) sink(y.as("y", row * n_));
-    if (!quantiser_) return;
-    y_.apply(y);
-    quantiser_->smooth(y);
-    if (has_y_ && y_after_xscale_) sink(y.as("y", row * n_));
-    quantiser_->expect(y, row, sink);
+  void yield_replayed(Index first, const Value& s, const Results& out, const Sink& sink) const {
+    std::call_once(fitted_, [this] { spelling_ = fit_spelling(); });
+    const NormReplay replay(*spelling_, rows_of(s, out));
+    const auto store = [&](const char* output) {
+      return scene_.variant.rounder(scene_.problem.dtype(output));
+    };
+    const auto yield_shifted = [&](const char* output, Index at, const Shifted& x) {
+      yield(sink, x.value,
+            {.output = output,
+             .first = at,
+             .freedom = x.freedom,
+             .independent = true,
+             .shifts = {&x.shift, 1}});
+    };
+    if (has_y_)
+      yield_shifted("y", first, y_is_z_ ? replay.z(out.z, store("y")) : replay.y(out.y, store("y")));
+    if (!in_.format) return;
+    yield_shifted("yscale", first / n_, replay.scales(out.quantised.scales, out.z, store("yscale")));
+    yield_shifted("q", first, replay.codes(out.quantised.codes, out.z, store("q")));
   }
 
-  const Tensor& x_;
-  const Tensor* residual_;
-  Index m_, n_, batch_rows_, block_rows_;
-  Normaliser normaliser_;
-  std::optional<Quantiser> quantiser_;
-  RoundingPoint measured_sum_, sum_, y_;
-  bool has_y_, y_after_xscale_, residual_ignored_, squares_of_x_;
+  const Scene<Taps>& scene_;
+  Operands in_;
+  SumAt sum_at_;
+  Index n_, size_, run_size_;
+  bool has_y_, y_is_z_;
+  mutable std::once_flag fitted_;
+  mutable std::optional<NormSpelling> spelling_;
 };
+
+Oracle in_blocks(const std::shared_ptr<const NormOracle>& oracle, Index block_runs) {
+  return {ceil_div(oracle->runs(), block_runs), [=](Index block, const Sink& sink) {
+            for (Index run = block * block_runs; run < std::min(oracle->runs(), (block + 1) * block_runs);
+                 ++run)
+              oracle->expect(run, sink);
+          }};
+}
 
 }  // namespace
 
-Oracle make_norm_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs) {
-  const auto oracle = std::make_shared<const NormOracle>(problem, variant, outputs);
-  return {oracle->blocks(), [oracle](Index block, const Sink& sink) { oracle->expect(block, sink); }};
+Oracle make_norm_oracle(const Scene<Taps>& scene, Points points, SumAt sum_at, Index run_elements) {
+  return in_blocks(std::make_shared<const NormOracle>(scene, points, std::move(sum_at), run_elements), 1);
 }
 
-std::string explain_zero_rows(const Problem& problem, const TensorMap& outputs, std::string_view output,
-                              const Spans& wrong) {
-  if (wrong.empty() || (output != "y" && output != "q")) return "";
-  const Index width =
-      problem.parameters.has("head_dim") ? problem.parameters.integer("head_dim") : problem.dim("n");
-  Index checked = 0;
-  for (const Span& span : wrong) {
-    for (Index first = std::max(checked, span.begin / width * width); first < span.end; first += width) {
-      const std::vector<double> got = outputs.find(output)->second.values(first, width);
-      if (!std::ranges::all_of(got, [](double value) { return value == 0; })) return "";
-      std::vector<double> v = problem.input("x").values(first, width);
-      if (problem.has("residual"))
-        std::ranges::transform(v, problem.input("residual").values(first, width), v.begin(), std::plus());
-      if (!(std::inner_product(v.begin(), v.end(), v.begin(), 0.0) > format_of(DType::F16).max)) return "";
-      checked = first + width;
-    }
-  }
-  return "Each wrong row is all zeros and has squares that add up past 65,504, as if they were summed in "
-         "f16.";
+Oracle make_norm_oracle(const Scene<Taps>& scene, Points points) {
+  const Tensor& x = scene.problem.input("x");
+  const Tensor* residual = scene.problem.has("residual") ? &scene.problem.input("residual") : nullptr;
+  const auto sum_at = [&x, residual](Index first, Extent extent, const Sink* sink) {
+    Value s = Value::read(x, first, extent);
+    if (residual == nullptr) return s;
+    s = add(s, Value::read(*residual, first, extent), Grouping::AsWritten);
+    if (sink != nullptr) yield(*sink, s, {"residual_out", first});
+    return s;
+  };
+  const auto oracle = std::make_shared<const NormOracle>(scene, points, sum_at, kRunElements);
+  // The first block decides most trials of a wrong variant, so a small case has small blocks.
+  return in_blocks(oracle, ceil_div(std::clamp<Index>(x.size() / 64, 1, kBlockElements), oracle->run_size()));
 }
 
 }  // namespace kassay::norm

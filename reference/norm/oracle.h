@@ -1,14 +1,17 @@
 #pragma once
 
-#include "kassay/reference/op/problem.h"
+#include <functional>
+
+#include "kassay/reference/norm/formula.h"
 
 namespace kassay::norm {
 
-// For every op of the family: the problem's tensors say which steps it has.
-Oracle make_norm_oracle(const Problem& problem, const Variant& variant, const TensorMap& outputs);
+// s for a run of whole rows of x. If it is given a sink, it yields residual_out.
+using SumAt = std::function<Value(Index first, Extent extent, const Sink* sink)>;
 
-// See Op::explain.
-std::string explain_zero_rows(const Problem& problem, const TensorMap& outputs, std::string_view output,
-                              const Spans& wrong);
+// For every op of the family: the problem's tensors say which steps it has.
+Oracle make_norm_oracle(const Scene<Taps>& scene, Points points);
+// For a sum of the caller's own, in runs of at least `run_elements`, each a block.
+Oracle make_norm_oracle(const Scene<Taps>& scene, Points points, SumAt sum_at, Index run_elements);
 
 }  // namespace kassay::norm

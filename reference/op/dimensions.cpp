@@ -2,8 +2,8 @@
 
 #include <cctype>
 
-#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/op/problem.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay {

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "kassay/reference/op/behaviour.h"
 #include "kassay/reference/op/knob.h"
 #include "kassay/reference/op/landmarks.h"
 #include "kassay/reference/op/oracle.h"
@@ -17,9 +19,10 @@ namespace kassay {
 struct Problem;
 class CaseBuilder;
 class CaseList;
+class OwnReference;
 
 // Raised whenever an oracle's intervals or a case's inputs change.
-inline constexpr int kOracleVersion = 2;
+inline constexpr int kOracleVersion = 3;
 
 // "T" or "Q": the dtypes in a case id fill these in order. The first allowed one is the default.
 struct DTypeSlot {
@@ -38,14 +41,6 @@ struct TensorDeclaration {
   std::string doc;
   Presence presence = Presence::Required;
   std::string alias;  // For an output: the input whose memory it takes in an inplace=1 case.
-};
-
-// A name that the oracle tests with Variant::is.
-struct Behaviour {
-  std::string name;
-  std::string doc;                  // For a known bug: the sentence that the diagnosis prints.
-  bool allowed_by_default = false;  // for an allowance
-  bool widens_earlier = false;      // A convention that explains whatever one listed before it does.
 };
 
 // What `--convention LIBRARY` means for one op. All of a library's rules that apply are added together.
@@ -106,6 +101,8 @@ struct Op {
   std::function<void(CaseBuilder&)> generate;
   std::function<void(CaseList&)> cases;
   std::vector<std::string> bench_cases;  // Ids without the op: "bf16/m=16384,n=8192/normal".
+
+  std::shared_ptr<const OwnReference> own;  // Only an op that the user declared has one.
 
   // An input or an output; null if there is none.
   [[nodiscard]] const TensorDeclaration* find_tensor(std::string_view tensor) const;

@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "kassay/reference/error/interval.h"
-#include "kassay/reference/support/scratch.h"
 #include "kassay/reference/formats/tensor.h"
+#include "kassay/reference/support/scratch.h"
 #include "kassay/reference/support/vector_loop.h"
 
 namespace kassay {
+
+inline double total_deviation(double sigma, double drift, double shift) {
+  return std::sqrt(sigma * sigma + drift * drift + shift * shift);
+}
 
 // All values are from before the last rounding, which the judge applies. interval.h has the special answers.
 struct Expected {
@@ -25,13 +29,36 @@ struct Expected {
   // errors that the row is worth: (tr C)² / tr C² for their correlation matrix C, or any lower estimate.
   std::span<const double> sigma;
   double freedom = 1;
-  bool independent = false;  // The errors share nothing, and `freedom` is their number.
-  double sharers = 1;        // This row's correlations with all rows, itself included, sum to at most this.
+  bool independent = false;   // The errors share nothing, and `freedom` is their number.
+  double sharers = 1;         // This row's correlations with all rows, itself included, sum to at most this.
+  double aligned = 1;         // At most this share of that sum lies along the signs of the exact values.
+  std::uint64_t kinship = 0;  // Unless it is 0, rows that have the same one may have the same errors.
+  // With `sigma`: a bound on each element's mean error, the part that no number of elements averages out.
+  // Empty if there is none.
+  std::span<const double> drift;
+  // With `sigma`, which leaves them out: the relative error of a factor that the whole run shares, for each
+  // way to compute it that the variant permits. A kernel keeps to one way, so every run lists the same ways.
+  std::span<const double> shifts;
 
   // Set for a quantity that the oracle derives from the kernel's outputs, such as merged partials. It is
   // judged unrounded, `output` is a label for it, and golden files leave it out.
   std::span<const double> derived;
   const Shape* derived_shape = nullptr;
+  std::string_view derived_from;  // the output whose errors it shows
+
+  [[nodiscard]] double largest_shift() const {
+    double largest = 0;
+    for (const double shift : shifts) largest = at_least(largest, std::fabs(shift));
+    return largest;
+  }
+  // Each element's sigma, drift and largest shift together. Empty if there is no noise model.
+  [[nodiscard]] std::vector<double> deviations() const {
+    std::vector<double> all(sigma.size());
+    const double shift = largest_shift();
+    for (std::size_t i = 0; i < all.size(); ++i)
+      all[i] = total_deviation(sigma[i], drift.empty() ? 0 : drift[i], shift * exact[i]);
+    return all;
+  }
 };
 
 using Sink = std::function<void(const Expected&)>;

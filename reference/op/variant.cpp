@@ -6,6 +6,10 @@ namespace kassay {
 
 bool Variant::is(std::string_view name) const { return name == convention || contains(switches, name); }
 
+bool Variant::is(const Behaviour& behaviour) const {
+  return behaviour.name == convention || contains(switches, behaviour.name);
+}
+
 Rounding Variant::rounding(DType dtype) const {
   const int bytes = bytes_of(dtype);
   return bytes == 1 ? codes : bytes == 2 ? halves : Rounding::NearestEven;

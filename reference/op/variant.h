@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kassay/reference/formats/rounding.h"
+#include "kassay/reference/op/behaviour.h"
 
 namespace kassay {
 
@@ -17,6 +18,7 @@ struct Variant {
   Rounding codes = Rounding::NearestEven;   // to 8-bit types
 
   // Whether this is the variant's convention or one of its switches.
+  [[nodiscard]] bool is(const Behaviour& behaviour) const;
   [[nodiscard]] bool is(std::string_view name) const;
   [[nodiscard]] Rounding rounding(DType dtype) const;
   [[nodiscard]] Rounder rounder(DType dtype) const { return Rounder(dtype, rounding(dtype)); }

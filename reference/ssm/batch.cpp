@@ -82,11 +82,6 @@ std::vector<Index> slots_of(const Problem& problem) {
   return slots;
 }
 
-Index group_of(const Problem& problem, const Variant& variant, Index head) {
-  const Index groups = problem.dim("G");
-  return variant.is("groups-interleaved") ? head % groups : head / (problem.dim("H") / groups);
-}
-
 std::optional<Spans> live_elements(const Problem& problem, std::string_view tensor) {
   const std::string& axis = problem.op->find_tensor(tensor)->dims.front();
   const Shape& shape = problem.type(tensor).shape;

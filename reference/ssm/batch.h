@@ -15,6 +15,8 @@ struct Sequence {
 // Tokens of one sequence that share a chunk. Only a sequence's last chunk is shorter than Q.
 struct Chunk {
   Index index = 0, first_token = 0, length = 0;
+
+  [[nodiscard]] Span tokens() const { return {first_token, first_token + length}; }
 };
 
 class Batch {
@@ -50,8 +52,6 @@ class Batch {
 
 // Each sequence's slot: slot_mapping, or else its own number.
 std::vector<Index> slots_of(const Problem& problem);
-// The group whose B and C a head uses.
-Index group_of(const Problem& problem, const Variant& variant, Index head);
 
 std::optional<Spans> live_elements(const Problem& problem, std::string_view tensor);
 Landmarks landmarks_of(const Problem& problem);

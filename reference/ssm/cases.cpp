@@ -23,9 +23,7 @@ class Lister {
            find_named(run_settings(), name) != nullptr;
   }
 
-  void add(Suite suite, const char* tag, const char* dtype, const std::string& settings,
-           const char* pattern = "normal") {
-    if (find_named(op_.patterns, pattern) == nullptr) return;
+  [[nodiscard]] std::string taken_of(const std::string& settings) const {
     std::vector<std::string> kept;
     for (const std::string& setting : split(settings, ',')) {
       const std::string name = setting.substr(0, setting.find('='));
@@ -37,7 +35,22 @@ class Lister {
         kept.push_back(setting);
       }
     }
-    list_.add(suite, tag, fmt::format("{}/{}/{}", dtype, join(kept, ","), pattern));
+    return join(kept, ",");
+  }
+
+  void vary(Axis axis) {
+    const auto keep_taken = [&](Axis::Group& group) {
+      for (std::string& level : group) level = taken_of(level);
+      group.erase(std::unique(group.begin(), group.end()), group.end());
+    };
+    std::ranges::for_each(axis.groups, keep_taken);
+    keep_taken(axis.rarer);
+    list_.vary(std::move(axis));
+  }
+  void add(Suite suite, const char* tag, const char* dtype, const std::string& settings,
+           const char* pattern = "normal") {
+    if (find_named(op_.patterns, pattern) != nullptr)
+      list_.add(suite, tag, fmt::format("{}/{}/{}", dtype, taken_of(settings), pattern));
   }
   void add_both(Suite suite, const char* tag, const std::string& settings, const char* pattern = "normal") {
     for (const char* dtype : {"bf16", "f16"}) add(suite, tag, dtype, settings, pattern);
@@ -108,6 +121,8 @@ void list_smoke_values(Lister& list) {
   const char* shape = "len=140+20+2,batch=6,heads=4,groups=2,n=16,p=8,chunk=64,packed=1,with=initial_state";
   for (const char* pattern : {"extreme", "magnitudes", "ties"})
     list.add_both(Suite::Smoke, "edge", shape, pattern);
+  // One token a sequence: it takes many before a dt is large enough to overflow exp.
+  if (list.has("state")) list.add(Suite::Smoke, "edge", "bf16", "batch=160,heads=4,n=16,p=8", "extreme");
   for (const char* pattern : {"positive", "constant"}) list.add_one(Suite::Smoke, "edge", shape, pattern);
   list.add_one(Suite::Smoke, "edge",
                "len=150,batch=40,heads=4,n=16,p=8,chunk=64,dtype.final_state=f32,dtype.state=f32", "sweep");
@@ -202,8 +217,24 @@ void list_full(Lister& list) {
   }
 }
 
+void declare_axes(Lister& list) {
+  const auto model = [](int heads, int groups, int n = 128, int p = 64) {
+    return fmt::format("heads={},groups={},n={},p={}", heads, groups, n, p);
+  };
+  // Mamba-2 130M and 2.7B, Codestral Mamba, and heads of other sizes, whole and over 2 to 8 GPUs.
+  list.vary({Axis::Role::Model,
+             {{model(24, 1), model(10, 1), model(80, 1), model(16, 1)},
+              {model(32, 4), model(64, 4), model(128, 8)},
+              {model(8, 1, 256, 128), model(14, 1, 64, 64)}},
+             {model(3, 1), model(20, 1), model(32, 2), model(40, 1), model(48, 1), model(16, 8, 128, 80)}});
+  if (list.has("state")) return list.vary(axis_of(Axis::Role::Batch, {"batch=3", "batch=1"}));
+  // One sequence goes past a chunk's end.
+  list.vary(axis_of(Axis::Role::Model, {"chunk=256,len=259", "chunk=128,len=131+2", "chunk=64,len=5+66+1"}));
+}
+
 void list(CaseList& cases) {
   Lister lister(cases);
+  declare_axes(lister);
   list_smoke_shapes(lister);
   list_smoke_values(lister);
   list_smoke_layouts(lister);

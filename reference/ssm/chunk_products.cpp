@@ -1,15 +1,13 @@
 // The three stages that are matrix products within a chunk. Each operand's interval is rounded where the
 // convention rounds it, so all but a few terms are known exactly and only the fp32 sum is uncertain.
-#include "kassay/reference/ssm/algebra.h"
-#include "kassay/reference/ssm/batch.h"
-#include "kassay/reference/ssm/errors.h"
+#include "kassay/reference/error/scan/stages.h"
+#include "kassay/reference/op/yield.h"
+#include "kassay/reference/ssm/conventions.h"
 #include "kassay/reference/ssm/oracles.h"
 #include "kassay/reference/ssm/readout.h"
 
 namespace kassay::ssm {
 namespace {
-
-Span tokens_of(const Chunk& chunk) { return {chunk.first_token, chunk.first_token + chunk.length}; }
 
 // One block for each chunk and each head or group.
 template <class Stage>
@@ -22,158 +20,122 @@ Oracle over_chunks(const Problem& problem, const char* axis, const Stage& stage)
           }};
 }
 
+Uncertain read_chunk(const Problem& problem, const char* input, const Chunk& chunk, Index middle) {
+  return Uncertain::stored(read_rows(problem.input(input), chunk.tokens(), middle));
+}
+
 // The weights exp(a_i - a_j)·d_j of one chunk and head.
 class Weights {
  public:
-  Weights(const Problem& problem, const Variant& variant, const Chunk& chunk, Index head)
-      : a_(problem.dim("Q")), d_(a_.size()), capped_(variant.is("exponent-capped")) {
-    const Index first = (chunk.index * problem.dim("H") + head) * a_.size();
-    problem.input("decay").read(first, {a_.data(), static_cast<std::size_t>(a_.size())});
-    problem.input("delta").read(first, {d_.data(), static_cast<std::size_t>(d_.size())});
+  Weights(const Scene<Taps>& scene, const Chunk& chunk, Index head)
+      : tap_(scene.taps), a_(scene.problem.dim("Q")), d_(a_.size()) {
+    const Index first = (chunk.index * scene.problem.dim("H") + head) * a_.size();
+    scene.problem.input("decay").read(first, {a_.data(), static_cast<std::size_t>(a_.size())});
+    scene.problem.input("delta").read(first, {d_.data(), static_cast<std::size_t>(d_.size())});
   }
 
   [[nodiscard]] bool is_finite() const { return std::isfinite(a_.sum() + d_.sum()); }
-  [[nodiscard]] double a(Index i) const { return a_(i); }
-
-  // For j = 0 to count - 1. The error includes that of the product with one more factor.
-  [[nodiscard]] IntervalRow toward(Index i, Index count) const {
-    Row exponent = a_(i) - a_.head(count);
-    if (capped_) exponent = exponent.min(0);
-    const Row factor = exponent.max(kNegligible).exp();
-    IntervalRow weights(count);
-    weights.fill([&, a = std::fabs(a_(i))](Index j) {
-      // Either decay may be scaled by log2(e) before the subtraction.
-      const double size = a + std::fabs(a_(j));
-      // A parallel cumulative sum can rise by a rounding, and mamba_ssm caps the exponent at 0.
-      const double rise = at_least(exponent(j), 0);
-      const double error =
-          2 * kU * size + exp_error(at_least(exponent(j), kNegligible)) + (rise <= 16 * kU * size ? rise : 0);
-      // exp(error) - 1, from above; past an error of 1 nothing is known.
-      const double relative = error < 1 ? error * (1 + error) : kF32Max;
-      return in_fp32(in_fp32(exactly(factor(j)), relative) * flushed(exactly(d_(j))), 2 * kU);
-    });
-    return weights;
+  [[nodiscard]] const Row& a() const { return a_; }
+  // For j = 0 to count - 1.
+  [[nodiscard]] Value toward(Index i, Index count) const {
+    return scan::decay_weights(tap_.exponents(a_(i) - a_.head(count)), a_(i), a_, d_);
   }
 
  private:
-  // Far below fp32's range, and far above f64's slow subnormals.
-  static constexpr double kNegligible = -300;
-
+  const Taps& tap_;
   Row a_, d_;
-  bool capped_;
 };
 
-// value·weight, as a matrix unit is given it. `round` is f64's for a convention that does not round it.
-Interval operand(double value, Interval weight, const Rounder& round) {
-  return flushed(rounded(in_fp32(weight * flushed(exactly(value)), 0), round));
+Rounder operand_rounder(const Scene<Taps>& scene) {
+  return scene.variant.is(kRoundOnce) ? Rounder(DType::F64) : scene.variant.rounder(scene.problem.dtype("T"));
 }
 
-Rounder operand_rounder(const Problem& problem, const Variant& variant) {
-  return variant.is("round-once") ? Rounder(DType::F64) : variant.rounder(problem.dtype("T"));
+Uncertain on_unit(const Scene<Taps>& scene, const Uncertain& a, const Uncertain& b, Index terms) {
+  const DType t = scene.problem.dtype("T");
+  if (!scene.variant.is(kFlushSubnormals)) return product(a, b, terms, t);
+  return product(a.read_by_flushing_unit(t), b.read_by_flushing_unit(t), terms, t);
 }
 
-// Leaves nothing to judge, whatever the values.
-void mark_unknown(Uncertain& x) {
-  x.exact.setZero();
-  x.radius.setConstant(kInfinity);
+// chunk_states = Σ_i (B_i·exp(a_last - a_i)·d_i)·x_iᵀ
+Uncertain chunk_state(const Scene<Taps>& scene, const Chunk& chunk, Index head) {
+  const Problem& problem = scene.problem;
+  const Weights weights(scene, chunk, head);
+  const Value w = weights.toward(problem.dim("Q") - 1, chunk.length);
+  Uncertain b = read_chunk(problem, "B", chunk, group_of(scene, head)),
+            x = read_chunk(problem, "x", chunk, head);
+  const bool finite_inputs = std::isfinite(b.exact.sum() + x.exact.sum());
+
+  Uncertain& scaled = scene.variant.is(kRoundX) ? x : b;
+  scaled = Uncertain::from(chunk.length, scaled.exact.cols(),
+                           [&, w = Ranges(w), round = operand_rounder(scene)](Index i, Index k) {
+                             return scan::operand(scaled.exact(i, k), w[i], round);
+                           });
+  const bool overflowed = finite_inputs && !std::isfinite(scaled.exact.sum());
+  if (overflowed || !weights.is_finite()) return Uncertain::unknown(b.exact.cols(), x.exact.cols());
+  return on_unit(scene, b.transposed(), x, chunk.length);
+}
+
+// CB_ij·exp(a_i - a_j)·d_j for j ≤ i
+Uncertain mixing(const Scene<Taps>& scene, const Chunk& chunk, Index group, const Weights& weights) {
+  const Index q = scene.problem.dim("Q"), first = (chunk.index * scene.problem.dim("G") + group) * q * q;
+  const Rounder round = operand_rounder(scene);
+  Uncertain result = Uncertain::zeros(chunk.length, chunk.length);
+  std::vector<double> scores(chunk.length);
+  for (Index i = 0; i < chunk.length; ++i) {
+    const Value row = weights.toward(i, i + 1);
+    const Ranges w(row);
+    scene.problem.input("CB").read(first + i * q, std::span(scores).first(i + 1));
+    for (Index j = 0; j <= i; ++j) result.set(i, j, scan::operand(scores[j], w[j], round));
+  }
+  return result;
 }
 
 }  // namespace
 
-// chunk_states = Σ_i (B_i·exp(a_last - a_i)·d_i)·x_iᵀ
-Oracle chunk_state_oracle(const Problem& problem, const Variant& variant) {
-  const StateLayout layout(problem, variant);
+Oracle chunk_state_oracle(const Scene<Taps>& scene) {
   return over_chunks(
-      problem, "H", [&problem, &variant, layout](const Chunk& chunk, Index head, const Sink& sink) {
-        const Weights weights(problem, variant, chunk, head);
-        const IntervalRow w = weights.toward(problem.dim("Q") - 1, chunk.length);
-        Uncertain b = Uncertain::stored(
-            read_rows(problem.input("B"), tokens_of(chunk), group_of(problem, variant, head)));
-        Uncertain x = Uncertain::stored(read_rows(problem.input("x"), tokens_of(chunk), head));
-        const bool finite_inputs = std::isfinite(b.exact.sum() + x.exact.sum());
-
-        Uncertain& scaled = variant.is("round-x") ? x : b;
-        scaled = Uncertain::from(chunk.length, scaled.exact.cols(),
-                                 [&, round = operand_rounder(problem, variant)](Index i, Index k) {
-                                   return operand(scaled.exact(i, k), w[i], round);
-                                 });
-        Uncertain state = product(b.transposed(), x, chunk.length, problem.dtype("T"));
-        const bool overflowed = finite_inputs && !std::isfinite(scaled.exact.sum());
-        if (overflowed || !weights.is_finite()) mark_unknown(state);
-        layout.expect("chunk_states", chunk.index * problem.dim("H") + head, state, sink);
+      scene.problem, "H",
+      [&scene, layout = StateLayout(scene.problem)](const Chunk& chunk, Index head, const Sink& sink) {
+        layout.expect("chunk_states", chunk.index * scene.problem.dim("H") + head,
+                      {chunk_state(scene, chunk, head)}, sink);
       });
 }
 
 // CB_ij = C_i·B_j
-Oracle bmm_oracle(const Problem& problem, const Variant& variant) {
-  return over_chunks(problem, "G", [&problem, &variant](const Chunk& chunk, Index group, const Sink& sink) {
-    Uncertain c = Uncertain::stored(read_rows(problem.input("C"), tokens_of(chunk), group));
-    Uncertain b = Uncertain::stored(read_rows(problem.input("B"), tokens_of(chunk), group));
-    if (variant.is("operands-swapped")) std::swap(b, c);
-    const Uncertain scores = product(c, b.transposed(), problem.dim("N"), problem.dtype("T"));
-    const bool masked = variant.is("masked");
-
-    const Index q = problem.dim("Q");
-    IntervalRow row(q);
+Oracle bmm_oracle(const Scene<Taps>& scene) {
+  return over_chunks(scene.problem, "G", [&scene](const Chunk& chunk, Index group, const Sink& sink) {
+    const Problem& problem = scene.problem;
+    const Uncertain c = read_chunk(problem, "C", chunk, group), b = read_chunk(problem, "B", chunk, group);
+    const Estimate sums{on_unit(scene, c, b.transposed(), problem.dim("N"))};
+    const Value scores = scene.taps.scores(sums.whole());
+    const Index q = problem.dim("Q"), length = chunk.length;
     for (Index i = 0; i < q; ++i) {
-      const Index count = i < chunk.length ? chunk.length : 0;
-      for (Index j = 0; j < count; ++j) {
-        row.set(j,
-                masked && j > i ? exactly(0) : within_range(around(scores.exact(i, j), scores.radius(i, j))));
-      }
-      row.fill({count, q}, [](Index) { return anything(); });
-      sink(row.as("CB", ((chunk.index * problem.dim("G") + group) * q + i) * q));
+      const auto padded = [&](Index j) {
+        return i < length && j < length ? scores[i * length + j] : kAnyValue;
+      };
+      yield(sink, Value::of({1, q}, padded), {"CB", ((chunk.index * problem.dim("G") + group) * q + i) * q});
     }
   });
 }
 
 // y_i = (exp(a_i)·C_iᵀ·S + Σ_(j≤i) (CB_ij·exp(a_i - a_j)·d_j)·x_j + D·x_i)·silu(z_i)
-Oracle chunk_scan_oracle(const Problem& problem, const Variant& variant) {
-  const StateLayout layout(problem, variant);
-  const Readout readout(problem, variant);
+Oracle chunk_scan_oracle(const Scene<Taps>& scene) {
+  const StateLayout layout(scene.problem);
+  const Readout readout(scene);
   return over_chunks(
-      problem, "H", [&problem, &variant, layout, readout](const Chunk& chunk, Index head, const Sink& sink) {
-        const Index q = problem.dim("Q"), group = group_of(problem, variant, head);
-        const Index terms =
-            problem.dim("N") + chunk.length + 2;  // One accumulator may take both products and D·x.
-        const Weights weights(problem, variant, chunk, head);
-        const Rounder round = operand_rounder(problem, variant);
-        const DType t = problem.dtype("T");
+      scene.problem, "H", [&scene, layout, readout](const Chunk& chunk, Index head, const Sink& sink) {
+        const Problem& problem = scene.problem;
+        // One accumulator may take both products and D·x.
+        const Index terms = problem.dim("N") + chunk.length + 2, group = group_of(scene, head);
+        const Weights weights(scene, chunk, head);
+        const Uncertain x = read_chunk(problem, "x", chunk, head), c = read_chunk(problem, "C", chunk, group);
+        const Uncertain state = Uncertain::stored(
+            layout.read(problem.input("entry_states"), chunk.index * problem.dim("H") + head));
 
-        Uncertain mixing{Matrix::Zero(chunk.length, chunk.length), Matrix::Zero(chunk.length, chunk.length)};
-        std::vector<double> scores(chunk.length);
-        const Index diagonal = variant.is("diagonal-dropped") ? 0 : 1;
-        for (Index i = 0; i < chunk.length; ++i) {
-          const IntervalRow w = weights.toward(i, i + diagonal);
-          problem.input("CB").read(((chunk.index * problem.dim("G") + group) * q + i) * q,
-                                   std::span(scores).first(i + 1));
-          for (Index j = 0; j < i + diagonal; ++j) {
-            const Interval m = operand(scores[j], w[j], round);
-            mixing.exact(i, j) = m.exact;
-            mixing.radius(i, j) = radius_of(m);
-          }
-        }
-        const Uncertain x = Uncertain::stored(read_rows(problem.input("x"), tokens_of(chunk), head));
-        Uncertain sum = product(mixing, x, terms, t);
-
-        const Uncertain carried =
-            product(Uncertain::stored(read_rows(problem.input("C"), tokens_of(chunk), group)),
-                    Uncertain::stored(
-                        layout.read(problem.input("entry_states"), chunk.index * problem.dim("H") + head)),
-                    terms, t);
-        for (Index i = 0; i < chunk.length; ++i) {
-          const double a = variant.is("state-not-decayed") ? 0 : weights.a(i);
-          const Interval factor = in_fp32(exactly(std::exp(a)), exp_error(a) + kU);
-          sum.exact.row(i) += factor.exact * carried.exact.row(i);
-          sum.radius.row(i) += factor.hi * carried.radius.row(i) +
-                               radius_of(factor) * carried.exact.row(i).abs() + kF32MinNormal;
-        }
-        if (!weights.is_finite()) mark_unknown(sum);
-        for (Index i = 0; i < chunk.length; ++i) {
-          readout.expect(
-              {chunk.first_token + i, head, row_of(x.exact, i), row_of(sum.exact, i), row_of(sum.radius, i)},
-              sink);
-        }
+        Uncertain sum = on_unit(scene, mixing(scene, chunk, group, weights), x, terms);
+        scan::add_decayed(sum, scene.taps.entry_exponents(weights.a()), on_unit(scene, c, state, terms));
+        if (!weights.is_finite()) sum = Uncertain::unknown(chunk.length, x.exact.cols());
+        readout.expect({chunk.first_token, head, x.exact, {std::move(sum)}}, sink);
       });
 }
 

@@ -1,6 +1,7 @@
 // delta_i = d_i and decay_i = A·(d_0 + ... + d_i) within each chunk, with d = 0 past a sequence's end.
-#include "kassay/reference/ssm/batch.h"
-#include "kassay/reference/ssm/errors.h"
+#include "kassay/reference/error/scan/stages.h"
+#include "kassay/reference/op/yield.h"
+#include "kassay/reference/ssm/conventions.h"
 #include "kassay/reference/ssm/oracles.h"
 #include "kassay/reference/ssm/steps.h"
 
@@ -11,14 +12,12 @@ constexpr Index kHeadsPerBlock = 16;
 
 class Cumsum {
  public:
-  Cumsum(const Problem& problem, const Variant& variant)
-      : batch_(Batch::of(problem)),
-        steps_(problem, variant, variant.is("plain-log")),
-        chunks_(problem.dim("chunks")),
-        heads_(problem.dim("H")),
-        exclusive_(variant.is("exclusive-sum")),
-        zero_padding_(variant.is("padded-decay-zero")),
-        padding_steps_(variant.is("padding-steps")) {}
+  explicit Cumsum(const Scene<Taps>& scene)
+      : tap_(scene.taps),
+        batch_(Batch::of(scene.problem)),
+        steps_(scene, scene.variant.is(kPlainLog) ? Softplus::PlainLog : Softplus::Log1p),
+        chunks_(scene.problem.dim("chunks")),
+        heads_(scene.problem.dim("H")) {}
 
   [[nodiscard]] Index blocks() const { return chunks_ * ceil_div(heads_, kHeadsPerBlock); }
 
@@ -32,44 +31,24 @@ class Cumsum {
 
  private:
   void expect_head(const Chunk& chunk, Index head, const Sink& sink) const {
-    const Index q = batch_.chunk_size();
-    const double a = steps_.a(head);
-    IntervalRow delta(q), decay(q);
-    double sum = 0, size = 0, inherited = 0;
-    Interval previous = exactly(0);
-    for (Index i = 0; i < q; ++i) {
-      const bool padding = i >= chunk.length;
-      const Interval d = !padding         ? steps_.at(chunk.first_token + i, head)
-                         : padding_steps_ ? steps_.of(0, head)
-                                          : exactly(0);
-      // The clamp's min and max drop a NaN in some languages and keep it in others.
-      delta.set(i, std::isnan(d.exact) ? anything(kNaN) : d);
-      sum += d.exact;
-      size += magnitude(d);
-      inherited += radius_of(d);
-      // Any order of summation, with A applied before it or after, and each product flushed or not.
-      const auto terms = static_cast<double>(std::min(i + 1, chunk.length));
-      const Interval total =
-          around(a * sum, std::fabs(a) * (inherited + roundings(terms) * size + terms * kF32MinNormal) +
-                              terms * kF32MinNormal);
-      const Interval shown = exclusive_ ? previous : zero_padding_ && padding ? exactly(0) : total;
-      decay.set(i, size * at_least(std::fabs(a), 1) <= kF32Max ? shown : anything(shown.exact));
-      previous = total;
-    }
-    sink(delta.as("delta", (chunk.index * heads_ + head) * q));
-    sink(decay.as("decay", (chunk.index * heads_ + head) * q));
+    const Index q = batch_.chunk_size(), first = (chunk.index * heads_ + head) * q;
+    const Value d = steps_.at(chunk.tokens(), head);
+    const Value padded = Value::of({1, q}, [&](Index i) { return i < chunk.length ? d[i] : exactly(0); });
+    const Value delta = tap_.delta(padded, chunk, head);
+    const Value decay =
+        tap_.decay(scan::scaled_running_sum(steps_.a(head), delta, chunk.length), chunk, head);
+    yield(sink, delta, {"delta", first});
+    yield(sink, decay, {"decay", first});
   }
 
+  const Taps& tap_;
   Batch batch_;
   StepSizes steps_;
   Index chunks_, heads_;
-  bool exclusive_, zero_padding_, padding_steps_;
 };
 
 }  // namespace
 
-Oracle cumsum_oracle(const Problem& problem, const Variant& variant) {
-  return as_oracle(Cumsum(problem, variant));
-}
+Oracle cumsum_oracle(const Scene<Taps>& scene) { return oracle_of<Cumsum>(scene); }
 
 }  // namespace kassay::ssm

@@ -4,12 +4,12 @@
 #include <numeric>
 
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/cases/patterns.h"
-#include "kassay/reference/support/text.h"
 #include "kassay/reference/ssm/batch.h"
 #include "kassay/reference/ssm/cases.h"
 #include "kassay/reference/ssm/validation.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::ssm {
 namespace {

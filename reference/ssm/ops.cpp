@@ -1,6 +1,9 @@
 // The seven Mamba-2 ops: the whole scan, its five stages, and the single-token update.
+#include "kassay/reference/activation/conventions.h"
 #include "kassay/reference/ssm/batch.h"
+#include "kassay/reference/ssm/bugs.h"
 #include "kassay/reference/ssm/cases.h"
+#include "kassay/reference/ssm/conventions.h"
 #include "kassay/reference/ssm/oracles.h"
 #include "kassay/reference/ssm/validation.h"
 
@@ -9,6 +12,8 @@ namespace {
 
 using Declaration = TensorDeclaration;
 using Names = std::vector<std::string>;
+using ssm::kPlainLog;
+using ssm::kRoundOnce;
 
 const Names kT{"T"}, kF32{"f32"}, kI32{"i32"}, kTOrF32{"T", "f32"}, kF32OrT{"f32", "T"};
 
@@ -70,29 +75,14 @@ Knob state_layout() {
 constexpr const char* kStepFormula = "d = clamp(softplus(dt + dt_bias), dt_min, dt_max)";
 constexpr const char* kTensorRt = "tensorrt-llm";
 
-const Behaviour kRoundOnce{"round-once", "fp32 throughout, and one rounding at the store."};
-const Behaviour kPlainLog{"plain-log",
-                          "softplus is log(1 + exp(v)), whose error is absolute: 4e-7 however small d is."};
-const Behaviour kInterleaved{"groups-interleaved", "Matches if head h uses group h % G, not h / (H/G)."};
-const Behaviour kTransposed{"state-transposed",
-                            "Matches if each state is transposed: [P, N] for [N, P], or the reverse."};
-const Behaviour kDropped{"state-dropped", "Matches if the state is dropped at each chunk edge."};
-const Behaviour kLeaks{"state-leaks", "Matches if the state leaks from each sequence into the next."};
-const Behaviour kZeroPadding{
-    "padded-decay-zero",
-    "Matches if the decay is taken as 0 past a sequence's end; it repeats its last value there."};
-const Behaviour kCapped{"exponent-capped", "Matches if the exponent of a decay is capped at 0."};
-
-Op declare(const char* name, std::string formula, Oracle (*oracle)(const Problem&, const Variant&)) {
+Op declare(const char* name, std::string formula, Oracle (*oracle)(const Scene<ssm::Taps>&), ssm::Bugs bugs) {
   Op op{.name = name, .family = "ssm", .formula = std::move(formula)};
   op.slots = {{"T", {DType::BF16, DType::F16}}};
   op.conventions = {kRoundOnce};
   op.resolve = ssm::resolve;
   op.live = ssm::live_elements;
   op.landmarks = ssm::landmarks_of;
-  op.oracle = [oracle](const Problem& problem, const Variant& variant, const TensorMap&) {
-    return oracle(problem, variant);
-  };
+  set_oracle(op, oracle, std::move(bugs));
   return op;
 }
 
@@ -101,29 +91,14 @@ void add_step_sizes(Op& op) {
                        {flag_knob("softplus", true, "0 leaves softplus out."),
                         real_knob("dt_min", "0", "The least step size.", -kInfinity, kF32Max),
                         real_knob("dt_max", "inf", "The greatest step size.", -kF32Max, kInfinity)});
-  op.known_bugs.insert(
-      op.known_bugs.end(),
-      {{"bias-after-softplus", "Matches if dt_bias is added after softplus, not before."},
-       {"no-cut-over", "Matches if softplus overflows to Inf from 88.7 on; it should cut over to d = v."},
-       {"limits-ignored", "Matches if dt_min and dt_max are ignored."},
-       {"unit-step", "Matches if d is 1 where softplus is off, whatever dt is."}});
-}
-
-void add_readout(Op& op) {
-  op.allowances.push_back({"fast-tanh", "The gate uses tanh.approx, good to 2^-11."});
-  op.known_bugs.insert(op.known_bugs.end(),
-                       {{"skip-after-gate", "Matches if D·x is added after the gate, not before."},
-                        {"sigmoid-gate", "Matches if the gate is sigmoid(z), not silu(z)."},
-                        kInterleaved,
-                        kTransposed});
 }
 
 // vLLM follows mamba_ssm.
-void add_presets(Op& op, const char* tensorrt_convention, const char* mamba_convention,
+void add_presets(Op& op, const Behaviour& tensorrt, const Behaviour& mamba,
                  const Values& mamba_parameters = {}) {
-  op.presets = {{kTensorRt, {tensorrt_convention}},
-                {"mamba_ssm", {mamba_convention}, {}, mamba_parameters},
-                {"vllm", {mamba_convention}, {}, mamba_parameters}};
+  op.presets = {{kTensorRt, {tensorrt.name}},
+                {"mamba_ssm", {mamba.name}, {}, mamba_parameters},
+                {"vllm", {mamba.name}, {}, mamba_parameters}};
 }
 
 const Values kHeadMajor{{"state_layout", "pn"}};
@@ -137,17 +112,16 @@ auto per_token(const char* axis, PerToken count) {
   };
 }
 
-Op scan() {
+Op whole_scan() {
   Op op =
       declare("ssm_scan",
               std::string("S_t = exp(A·d_t)·S_(t-1) + d_t·B_t·x_tᵀ; y_t = (C_tᵀ·S_t + D·x_t)·silu(z_t); ") +
                   kStepFormula,
-              ssm::scan_oracle);
+              ssm::scan_oracle, ssm::scan_bugs());
   op.domain =
       "Finite inputs with A·d ≤ 0 whose states, x·d and ‖C‖·‖B‖·d fit in T. A head that leaves it is not "
-      "judged "
-      "from one "
-      "chunk earlier to the end of its sequence, except that a NaN in x gives NaN at its own place.";
+      "judged from one chunk earlier to the end of its sequence, except that a NaN in x gives NaN at its own "
+      "place.";
   op.inputs = {
       x(),
       dt(),
@@ -166,14 +140,10 @@ Op scan() {
       chunk("256",
             "The most tokens that the kernel takes as one chunk. It changes the bounds, not the answer."),
       state_layout()};
-  op.conventions = {
-      {"round-operands",
-       "Chunked: C·B, its weighted form, the weighted B and each chunk's entry state may be rounded to T."},
-      kRoundOnce};
-  op.known_bugs = {kDropped, kLeaks};
+  op.conventions = {ssm::kRoundScanOperands, kRoundOnce};
   add_step_sizes(op);
-  add_readout(op);
-  add_presets(op, "round-operands", "round-operands", kHeadMajor);
+  op.allowances = {activation::kFastTanh, kFlushSubnormals};
+  add_presets(op, ssm::kRoundScanOperands, ssm::kRoundScanOperands, kHeadMajor);
   op.flops = per_token("H", [](const Problem& p) { return p.dim("P") * (2 * p.dim("N") + p.dim("Q") / 2); });
   return op;
 }
@@ -181,37 +151,31 @@ Op scan() {
 Op chunk_cumsum() {
   Op op = declare("ssm_chunk_cumsum",
                   std::string("delta_i = d_i; decay_i = A·(d_0 + ... + d_i) within a chunk; ") + kStepFormula,
-                  ssm::cumsum_oracle);
+                  ssm::cumsum_oracle, ssm::cumsum_bugs());
   op.domain =
       "Finite dt, A and dt_bias whose sums fit in fp32. A chunk's decay is not judged from another value on.";
   op.inputs = {dt(), a(), last_token_ids(), dt_bias()};
   op.outputs = {delta(), decay()};
   op.parameters = {output_chunk(), packed()};
   op.conventions.push_back(kPlainLog);
-  op.known_bugs = {
-      {"exclusive-sum", "Matches if the running sum leaves out each token's own step."},
-      kZeroPadding,
-      {"padding-steps", "Matches if the padding past a sequence's end counts as dt = 0, not as d = 0."}};
   add_step_sizes(op);
-  add_presets(op, "round-once", "plain-log");
+  add_presets(op, kRoundOnce, kPlainLog);
   return op;
 }
 
 Op chunk_state() {
   Op op = declare("ssm_chunk_state",
                   "chunk_states = Σ_i B_i·exp(decay_(Q-1) - decay_i)·delta_i·x_iᵀ over a chunk",
-                  ssm::chunk_state_oracle);
+                  ssm::chunk_state_oracle, ssm::chunk_state_bugs());
   op.domain =
       "Finite delta and decay, with the weighted operand within T. NaN in x or B gives NaN, and Inf gives "
       "Inf or NaN.";
   op.inputs = {x(), b(), delta(), decay(), last_token_ids()};
   op.outputs = {{"chunk_states", kF32, state_dims("chunks"), "What each chunk adds to the state."}};
   op.parameters = {packed(), state_layout()};
-  op.conventions.insert(op.conventions.end(),
-                        {{"round-operands", "The weighted B is rounded to T before the product."},
-                         {"round-x", "The weight goes to x, which is rounded to T before the product."}});
-  op.known_bugs = {kInterleaved, kTransposed, kCapped};
-  add_presets(op, "round-operands", "round-operands", kHeadMajor);
+  op.conventions = {kRoundOnce, ssm::kRoundB, ssm::kRoundX};
+  op.allowances = {kFlushSubnormals};
+  add_presets(op, ssm::kRoundB, ssm::kRoundB, kHeadMajor);
   op.flops = per_token("H", [](const Problem& p) { return p.dim("N") * p.dim("P"); });
   return op;
 }
@@ -220,7 +184,7 @@ Op state_passing() {
   Op op = declare("ssm_state_passing",
                   "for each chunk c: entry_states[c] = s, then s = exp(decay[c, Q-1])·s + chunk_states[c]; "
                   "final_state = s",
-                  ssm::state_passing_oracle);
+                  ssm::state_passing_oracle, ssm::state_passing_bugs());
   op.domain =
       "Sums that fit in fp32. NaN gives NaN, and Inf gives Inf or NaN. Elements are independent, so N and P "
       "may be swapped.";
@@ -249,31 +213,21 @@ Op state_passing() {
       packed(),
       integer_knob("slots", "", "The slots of final_state; by default what it has, or as many as are needed.",
                    0)};
-  op.known_bugs = {
-      {"stored-after-update", "Matches if each entry state is stored after its chunk's update, not before."},
-      kDropped,
-      kLeaks,
-      kZeroPadding,
-      {"one-decay-per-tile",
-       "Matches if each tile of 512 elements takes one decay, although it spans two heads."},
-      {"decay-one-short", "Matches if a chunk's decay is read at Q-2, not Q-1."},
-      {"decay-base-2", "Matches if the state decays by 2^decay, not exp(decay)."}};
-  op.allowances = {{"rounded-carry", "The state is carried from chunk to chunk in T, not in fp32."}};
-  add_presets(op, "round-once", "round-once");
+  op.allowances = {ssm::kRoundedCarry};
+  add_presets(op, kRoundOnce, kRoundOnce);
   return op;
 }
 
 Op chunk_bmm() {
-  Op op = declare("ssm_chunk_bmm", "CB_ij = C_i·B_j within a chunk", ssm::bmm_oracle);
+  Op op = declare("ssm_chunk_bmm", "CB_ij = C_i·B_j within a chunk", ssm::bmm_oracle, ssm::bmm_bugs());
   op.domain =
       "Sums that fit in fp32. NaN gives NaN, and Inf gives Inf or NaN. Rows and columns past a sequence's "
       "end may hold anything.";
   op.inputs = {b(), c(), last_token_ids()};
   op.outputs = {scores()};
   op.parameters = {output_chunk(), packed()};
-  op.known_bugs = {{"operands-swapped", "Matches B_i·C_j, the transpose of C_i·B_j."},
-                   {"masked", "Matches if CB is zeroed above its diagonal; this stage has no mask."}};
-  add_presets(op, "round-once", "round-once");
+  op.allowances = {kFlushSubnormals};
+  add_presets(op, kRoundOnce, kRoundOnce);
   op.flops = per_token("G", [](const Problem& p) { return p.dim("Q") * p.dim("N"); });
   return op;
 }
@@ -282,11 +236,10 @@ Op chunk_scan() {
   Op op = declare("ssm_chunk_scan",
                   "y_i = (exp(decay_i)·C_iᵀ·entry_state + Σ_(j≤i) CB_ij·exp(decay_i - decay_j)·delta_j·x_j + "
                   "D·x_i)·silu(z_i)",
-                  ssm::chunk_scan_oracle);
+                  ssm::chunk_scan_oracle, ssm::chunk_scan_bugs());
   op.domain =
       "Finite inputs, with the weighted CB within T. A NaN in x gives NaN at its own place; nothing else "
-      "that a "
-      "non-finite value can reach within its chunk is judged.";
+      "that a non-finite value can reach within its chunk is judged.";
   op.inputs = {x(),
                c(),
                scores(),
@@ -298,13 +251,9 @@ Op chunk_scan() {
                z()};
   op.outputs = {y()};
   op.parameters = {packed(), state_layout()};
-  op.conventions.push_back({"round-operands", "The weighted CB is rounded to T before the product."});
-  op.known_bugs = {
-      {"diagonal-dropped", "Matches if the mask leaves out each token's own term: j < i for j ≤ i."},
-      {"state-not-decayed", "Matches if the entry state is not decayed within its chunk."},
-      kCapped};
-  add_readout(op);
-  add_presets(op, "round-operands", "round-operands", kHeadMajor);
+  op.conventions.push_back(ssm::kRoundMixing);
+  op.allowances = {activation::kFastTanh, kFlushSubnormals};
+  add_presets(op, ssm::kRoundMixing, ssm::kRoundMixing, kHeadMajor);
   op.flops = per_token("H", [](const Problem& p) { return p.dim("P") * (p.dim("N") + p.dim("Q") / 2); });
   return op;
 }
@@ -312,11 +261,10 @@ Op chunk_scan() {
 Op state_update() {
   Op op = declare("ssm_state_update",
                   std::string("S' = exp(A·d)·S + d·B·xᵀ; y = (Cᵀ·S' + D·x)·silu(z); ") + kStepFormula,
-                  ssm::update_oracle);
+                  ssm::update_oracle, ssm::update_bugs());
   op.domain =
       "Finite dt, A and dt_bias, and sums that fit in fp32. NaN in x, B or the state gives NaN in state_out, "
-      "and NaN in "
-      "x gives NaN in y; the rest of y that a non-finite value reaches is not judged.";
+      "and NaN in x gives NaN in y; the rest of y that a non-finite value reaches is not judged.";
   op.inputs = {x("batch"),
                dt("batch"),
                a(),
@@ -335,13 +283,10 @@ Op state_update() {
                 {"state_out", kTOrF32, state_dims("slots"),
                  "The states after it. Other slots are left untouched.", Presence::Required, "state"}};
   op.parameters = {state_layout()};
-  op.conventions.insert(
-      op.conventions.end(),
-      {kPlainLog, {"round-state", "y is read from the state as it is stored; softplus has either form."}});
-  op.known_bugs = {{"stale-state", "Matches if y is read from the state before its update."}};
+  op.conventions = {kRoundOnce, kPlainLog, ssm::kRoundState};
   add_step_sizes(op);
-  add_readout(op);
-  add_presets(op, "plain-log", "plain-log", kHeadMajor);
+  op.allowances = {activation::kFastTanh};
+  add_presets(op, kPlainLog, kPlainLog, kHeadMajor);
   for (PresetRule& rule : op.presets) rule.parameters.set("dt_min", "-inf");
   return op;
 }
@@ -349,8 +294,8 @@ Op state_update() {
 }  // namespace
 
 void add_ssm_ops(std::vector<Op>& ops) {
-  for (Op op :
-       {scan(), chunk_cumsum(), chunk_state(), state_passing(), chunk_bmm(), chunk_scan(), state_update()}) {
+  for (Op op : {whole_scan(), chunk_cumsum(), chunk_state(), state_passing(), chunk_bmm(), chunk_scan(),
+                state_update()}) {
     ssm::add_generator(op);
     ssm::add_cases(op);
     ops.push_back(std::move(op));

@@ -1,66 +1,61 @@
 #include "kassay/reference/ssm/readout.h"
 
-#include "kassay/reference/activation/functions.h"
-#include "kassay/reference/ssm/errors.h"
+#include "kassay/reference/activation/conventions.h"
+#include "kassay/reference/error/arithmetic.h"
+#include "kassay/reference/op/yield.h"
 
 namespace kassay::ssm {
+namespace {
 
-Readout::Readout(const Problem& problem, const Variant& variant)
-    : skip_(problem.has("D") ? problem.input("D").values() : std::vector<double>(problem.dim("H"))),
-      z_(problem.has("z") ? &problem.input("z") : nullptr),
-      late_skip_(variant.is("skip-after-gate")),
-      sigmoid_(variant.is("sigmoid-gate")) {
-  if (z_ != nullptr) silu_ = activation::tabulate({activation::Function::Silu, z_->dtype(), variant}).data();
+// Rows are taken several at a time, up to a size that stays in the cache.
+constexpr Index kRunElements = 1024;
+
+}  // namespace
+
+Readout::Readout(const Scene<Taps>& scene)
+    : tap_(scene.taps),
+      skip_(scene.problem.has("D") ? scene.problem.input("D").values()
+                                   : std::vector<double>(scene.problem.dim("H"))),
+      width_(scene.problem.dim("P")),
+      z_(scene.problem.has("z") ? &scene.problem.input("z") : nullptr) {
+  if (z_ != nullptr)
+    silu_.emplace(activation::form_of(Activation::Silu, z_->dtype(), scene.variant), z_->dtype());
 }
 
-IntervalRow Readout::gates(Index first, Index count) const {
-  if (z_ == nullptr) return {count, [](Index) { return exactly(1); }};
-  if (sigmoid_) {
-    const std::vector<double> z = z_->values(first, count);
-    return {count, [&](Index p) {
-              return in_fp32(exactly(1 / (1 + std::exp(-z[p]))), exp_error(z[p]) + kMathError);
-            }};
+Value Readout::read_out(const Value& sum, const Value& x, Span tokens, Index head) const {
+  const Value ungated = sum + x * skip_[head];
+  const Value gate =
+      z_ != nullptr ? tap_.gate(silu_of_z(tokens, head), tokens, head) : Value(1).broadcast(x.extent());
+  Value y = tap_.y(z_ != nullptr ? ungated * gate : ungated, tokens, head);
+  if (ungated.ordinary() && gate.ordinary() && y.ordinary()) return y;
+  // A matrix product multiplies masked terms by 0, which spreads a NaN to the tokens before it.
+  return y.replaced([&](Index i, Interval plain) {
+    if (is_ordinary(ungated[i]) && is_ordinary(gate[i]) && is_ordinary(plain)) return plain;
+    return std::isnan(x[i].exact) ? kMustBeNaN : unjudged(plain.exact);
+  });
+}
+
+Value Readout::silu_of_z(Span tokens, Index head) const {
+  const Index count = tokens.end - tokens.begin, row_bytes = width_ * bytes_of(z_->dtype());
+  std::vector<std::byte> bits(count * row_bytes);
+  for (Index i = 0; i < count; ++i)
+    z_->read_bits(((tokens.begin + i) * std::ssize(skip_) + head) * width_, width_, &bits[i * row_bytes]);
+  return (*silu_)(bits).reshaped({count, width_});
+}
+
+void Readout::expect(const HeadRows& rows, const Sink& sink) const {
+  const Index run = ceil_div(kRunElements, width_);
+  for (Index first = 0; first < rows.x.rows(); first += run) {
+    const Index count = std::min(run, rows.x.rows() - first), token = rows.first_token + first;
+    const Value y = read_out(rows.sum.rows({first, first + count}), value_of(rows.x.middleRows(first, count)),
+                             {token, token + count}, rows.head);
+    // One dominant token puts the same relative error in every column, so a row counts as one sample.
+    yield_rows(sink, y, [&](Index i) {
+      return Expected{.output = "y",
+                      .first = ((token + i) * std::ssize(skip_) + rows.head) * width_,
+                      .sharers = rows.sharers.empty() ? 1 : rows.sharers[first + i]};
+    });
   }
-  std::vector<std::uint16_t> codes(count);
-  z_->read_bits(first, count, reinterpret_cast<std::byte*>(codes.data()));
-  return activation::look_up(silu_, codes);
-}
-
-void Readout::expect(const HeadRow& row, const Sink& sink) const {
-  const Index count = std::ssize(row.x);
-  const Index first = (row.token * std::ssize(skip_) + row.head) * count;
-  const IntervalRow gate = gates(first, count);
-  const double early = late_skip_ ? 0 : skip_[row.head], late = skip_[row.head] - early;
-
-  IntervalRow y(count, [&, early, late](Index p) {
-    const Interval x = flushed(exactly(row.x[p]));
-    const Interval skipped = in_fp32(x * early, 2 * kU);  // the product, and its share of the sum
-    const Interval sum = in_fp32(around(row.sum[p], row.radius[p]) + skipped);
-    return in_fp32(sum * gate[p], 2 * kU) + in_fp32(x * late, 2 * kU);
-  });
-  const auto is_special = [&, early](Index p) {
-    const double before_gate = std::fabs(row.sum[p]) + row.radius[p] + std::fabs(early * row.x[p]);
-    return (Index{before_gate <= kF32Max} & Index{std::fabs(gate[p].exact) < kInfinity} &
-            Index{magnitude(y[p]) <= kF32Max}) == 0;
-  };
-  // A matrix product multiplies masked terms by 0, which spreads a NaN to tokens before it.
-  y.patch(is_special, [&](Index p) { return std::isnan(row.x[p]) ? kMustBeNaN : anything(y[p].exact); });
-
-  Scratch sigma(row.variance.size());
-  fill_values(0, sigma, [&, early](Index p) {
-    const double skipped = std::fabs(early * row.x[p]);
-    const double fp32_steps =
-        (radius_of(gate[p]) + 4 * kU * std::fabs(gate[p].exact)) * (std::fabs(row.sum[p]) + skipped) +
-        kF32MinNormal;
-    const double deviation =
-        std::sqrt(row.variance[p] * gate[p].exact * gate[p].exact + fp32_steps * fp32_steps);
-    return std::fabs(deviation + y[p].hi) < kInfinity ? deviation : kInfinity;
-  });
-  // One dominant token puts the same relative error in every column, so a row counts as one sample.
-  Expected expected = y.as("y", first);
-  expected.sigma = sigma;
-  expected.sharers = row.sharers;
-  sink(expected);
 }
 
 }  // namespace kassay::ssm

@@ -1,35 +1,38 @@
 // The last step of a scan: y = (Cᵀ·S + D·x)·silu(z).
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "kassay/reference/op/problem.h"
+#include "kassay/reference/error/activations.h"
+#include "kassay/reference/ssm/taps.h"
 
 namespace kassay::ssm {
 
-// The P columns of one token and head.
-struct HeadRow {
-  Index token, head;
-  std::span<const double> x;
-  std::span<const double> sum, radius;  // Cᵀ·S. Where they are not finite, y is outside the domain.
-  std::span<const double> variance;     // of the sum, for an op with a noise model
-  double sharers = 1;                   // See Expected.
+// A run of tokens of one head, a row for each.
+struct HeadRows {
+  Index first_token, head;
+  const Matrix& x;
+  const Estimate& sum;              // Cᵀ·S
+  std::span<const double> sharers;  // for an op with a noise model; see Expected
 };
 
 class Readout {
  public:
-  Readout(const Problem& problem, const Variant& variant);
+  explicit Readout(const Scene<Taps>& scene);
 
-  void expect(const HeadRow& row, const Sink& sink) const;
+  void expect(const HeadRows& rows, const Sink& sink) const;
 
  private:
-  [[nodiscard]] IntervalRow gates(Index first, Index count) const;
+  [[nodiscard]] Value read_out(const Value& sum, const Value& x, Span tokens, Index head) const;
+  [[nodiscard]] Value silu_of_z(Span tokens, Index head) const;
 
+  const Taps& tap_;
   std::vector<double> skip_;
+  Index width_;
   const Tensor* z_;
-  const Interval* silu_ = nullptr;
-  bool late_skip_, sigmoid_;
+  std::optional<Activator> silu_;
 };
 
 }  // namespace kassay::ssm

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "kassay/reference/ssm/batch.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
-#include "kassay/reference/ssm/batch.h"
 
 namespace kassay::ssm {
 namespace {

@@ -12,7 +12,10 @@
 namespace kassay {
 namespace {
 
-// Eigen picks its vectors when it is compiled, so it has only AVX2.
+// Eigen picks its vectors when it is compiled, so it has only AVX2. A BLAS picks them at run time, but was
+// slower on the oracles' tiles (f64, 16 to 128 rows, one Zen 5 core, best of 40): this code gave 75 to 97
+// GFLOP/s, OpenBLAS 0.3.34 gave 29 to 44 and BLIS 2.0 under 10. Neither knew the processor. Told to use their
+// AVX-512 kernels, they reached 0.7 to 1.2 and 0.4 to 0.8 times this code's speed.
 #ifdef __x86_64__
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
 [[KASSAY_AVX512]] __m512d load(unsigned mask, const double* from) {

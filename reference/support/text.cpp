@@ -1,6 +1,7 @@
 #include "kassay/reference/support/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace kassay {
 
@@ -16,12 +17,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& pieces, std::string_view separator) {
-  std::string text;
-  for (const std::string& piece : pieces) {
-    if (&piece != pieces.data()) text += separator;
-    text += piece;
-  }
-  return text;
+  return fmt::format("{}", fmt::join(pieces, separator));
 }
 
 std::string format_bytes(double bytes) {

@@ -106,7 +106,7 @@ TEST_CASE("inconsistent inputs are refused by name") {
                        InputError);
   CHECK_THROWS_WITH_AS(with("bias", {15}), doctest::Contains("bias must have shape [n]"), InputError);
   CHECK_THROWS_WITH_AS(with("x", {3, 16}), doctest::Contains("x [3, 16]"), InputError);
-  CHECK_THROWS_WITH_AS(with("x", {9, 3, 16}), doctest::Contains("2 to 8 ranks"), InputError);
+  CHECK_THROWS_WITH_AS(with("x", {9, 3, 16}), doctest::Contains("1 to 8 ranks"), InputError);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include "kassay/reference/cases/random.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
-#include "kassay/reference/cases/random.h"
 #include "support/oracles.h"
 #include "support/real.h"
 
@@ -176,13 +176,13 @@ TEST_CASE("non-finite terms and overflow") {
   CHECK(legal({0x1p-24, 0x1p-24}, DType::F16, "ring").lo == 0x1p-23);
 }
 
-TEST_CASE("x must hold 2 to 8 ranks, and may be empty") {
+TEST_CASE("x must hold 1 to 8 ranks, and may be empty") {
   const auto zeros = [](const Shape& shape) {
     return Tensor::generated({DType::F16, shape}, each([](Index) { return 0.0; }));
   };
-  for (const Index world : {0, 1, 9}) {
+  for (const Index world : {0, 9}) {
     CHECK_THROWS_WITH_AS(sum_of(zeros({world, 2, 8})),
-                         doctest::Contains("x must stack the inputs of 2 to 8 ranks"), InputError);
+                         doctest::Contains("x must stack the inputs of 1 to 8 ranks"), InputError);
   }
   CHECK_THROWS_AS(parse_case("all_reduce/ranks=9"), InputError);
   CHECK(expectations(sum_of(zeros({2, 0, 8})))["y"].empty());

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <set>
 
+#include "kassay/reference/cases/random.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
-#include "kassay/reference/cases/random.h"
 #include "kassay/reference/support/text.h"
 #include "support/errors.h"
 #include "support/oracles.h"

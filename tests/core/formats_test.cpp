@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "kassay/reference/formats/codec.h"
 #include "kassay/reference/cases/random.h"
+#include "kassay/reference/formats/codec.h"
 
 namespace kassay::test {
 namespace {

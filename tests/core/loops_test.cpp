@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "kassay/reference/cases/random.h"
 #include "kassay/reference/support/parallel.h"
 #include "kassay/reference/support/product.h"
-#include "kassay/reference/cases/random.h"
 
 namespace kassay::test {
 namespace {

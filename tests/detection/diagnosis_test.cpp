@@ -119,9 +119,10 @@ Index n_of(const Case& c) { return c.values().integer("n"); }
 
 TEST_CASE("failures are set against the passing cases") {
   CHECK(when([](const Case& c) { return n_of(c) % 8 != 0; }) == "whenever n % 8 != 0");
+  CHECK(when([](const Case& c) { return n_of(c) > 1; }) == "whenever n >= 7");
   CHECK(when([](const Case& c) { return n_of(c) > 8192; }) == "whenever n >= 8200");
   CHECK(when([](const Case& c) { return c.dtypes[0] == DType::F16 && n_of(c) % 2 != 0; }) ==
-        "whenever T is f16 and n % 2 != 0");
+        "whenever x is f16 and n % 2 != 0");
   CHECK(when([](const Case& c) { return n_of(c) == 7 || n_of(c) == 16391 || n_of(c) == 512; }).empty());
 }
 
@@ -129,30 +130,31 @@ TEST_CASE("shrinking keeps what the failure needs and drops the rest") {
   const Fails fails = [](const Case& c) {
     return n_of(c) > 64 && n_of(c) % 8 == 3 && c.values().integer("m") > 1;
   };
-  const RunCase run = [&](const Case& c, double) { return result_of(c, fails); };
+  const RunCase run = [&](const Case& c, double, const Suspects&) { return result_of(c, fails); };
   const Case c = parse_case("silu/f16/m=83,n=4099,pad=8,calls=3/magnitudes");
-  CHECK(shrink(c, run(c, 0), run, 60).id == "silu/f16/m=2,n=67/normal");
-  CHECK(shrink(c, run(c, 0), run, 0).id == c.id());
+  CHECK(shrink(c, run(c, 0, {}), run, 60).id == "silu/f16/m=2,n=67/normal");
+  CHECK(shrink(c, run(c, 0, {}), run, 0).id == c.id());
 }
 
 TEST_CASE("shrinking does not trade one failure for another") {
-  const RunCase run = [](const Case& c, double) {
+  const RunCase run = [](const Case& c, double, const Suspects&) {
     CaseResult result = result_of(c, [](const Case&) { return true; });
     if (n_of(c) < 10) result.verdict.findings.front().test = "crash";
     return result;
   };
   const Case c = parse_case("silu/f16/m=1,n=100");
-  CHECK(shrink(c, run(c, 0), run, 60).id == "silu/f16/m=1,n=10/normal");
+  CHECK(shrink(c, run(c, 0, {}), run, 60).id == "silu/f16/m=1,n=10/normal");
 }
 
-TEST_CASE("a case that zeros would pass is reported as weak") {
+TEST_CASE("a case that zeros would pass is no pass") {
   // So far down GELU's tail, 1 + erf may cancel to nothing.
   ProblemRequest request;
   request.inputs["x"] = Tensor::from_values({DType::BF16, {1, 2}}, std::vector{-7.0, -8.0});
   const Problem problem = make_problem(find_op("gelu"), request);
   Report report{.cases = {{"tail", "gelu"}}};
   report.cases.front().conclude(judge_values(problem, exact_outputs(problem)));
-  check_says(format_caveats(report), "Weak");
+  CHECK(report.cases.front().status == Status::Skip);
+  check_says(format_caveats(report), "zeros would pass");
 }
 
 }  // namespace

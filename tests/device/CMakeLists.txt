@@ -19,3 +19,8 @@ if("hip" IN_LIST KASSAY_PLATFORMS AND "gfx942" IN_LIST CMAKE_HIP_ARCHITECTURES)
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-gfx942-code ${CMAKE_HIP_COMPILER} $<TARGET_OBJECTS:${plugin}>)
   endforeach()
 endif()
+
+if(KASSAY_ISA)
+  add_test(NAME device_isa COMMAND test_device --source-file-exclude=*discovery.cpp)
+  set_tests_properties(device_isa PROPERTIES ENVIRONMENT KASSAY_TEST_ISA=1)
+endif()

@@ -35,7 +35,7 @@ TEST_CASE("device names are known by their form") {
 }
 
 TEST_CASE("every listed device opens by its name, and auto is the first") {
-  const std::vector<DeviceInfo> devices = list_devices();
+  const std::vector<DeviceInfo> devices = devices_to_test();
   CHECK(devices.back().name == "cpu");
   for (const DeviceInfo& info : devices) {
     CHECK(open_device(info.name)->info().platform == info.platform);
@@ -58,6 +58,12 @@ TEST_CASE("an architecture never falls back to its emulator") {
   }
 }
 
+TEST_CASE("isa:gfx942 does not open beside the real HIP runtime") {
+  const bool built = std::ranges::count(list_devices(), "isa:gfx942", &DeviceInfo::name) > 0;
+  CHECK_THROWS_WITH_AS(open_device("isa:gfx942"),
+                       doctest::Contains(built ? "AMD's HIP runtime" : "KASSAY_ISA"), NoSuchDevice);
+}
+
 TEST_CASE("a missing device says whether its back end is absent, broken or without a card") {
   const bool has_cuda = fs::exists(module_directory() / "libkassay_backend_cuda.so");
   CHECK_THROWS_WITH(open_device("cuda:99"), doctest::Contains(has_cuda ? "found no" : "was not built"));
@@ -68,6 +74,12 @@ TEST_CASE("a missing device says whether its back end is absent, broken or witho
   std::ofstream(directory.path / "libkassay_backend_hip.so") << "not a library";
   CHECK_THROWS_WITH(open_device("gfx942"), doctest::Contains("the HIP back end failed to load"));
   CHECK(list_devices().size() == 1);
+}
+
+TEST_CASE("RCCL's setting is in place before a runtime starts") {
+  unsetenv("HSA_NO_SCRATCH_RECLAIM");
+  list_devices();
+  CHECK(std::getenv("HSA_NO_SCRATCH_RECLAIM") != nullptr);
 }
 
 TEST_CASE("built-in kernels that are absent are named") {

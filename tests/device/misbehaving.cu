@@ -54,7 +54,7 @@ __global__ void overrun_dynamic(float* /*out*/) { dynamic_shared<float>()[thread
 
 // Its static memory alone fills the target.
 __global__ void use_too_much_shared(float* out) {
-  constexpr int kCount = kEmulatedTarget.shared_bytes / sizeof(float);
+  constexpr int kCount = (kAmd ? emu::kGfx942 : emu::kSm90).shared_bytes / sizeof(float);
   __shared__ float slots[kCount];
   for (int i = threadIdx.x; i < kCount; i += kThreads) slots[i] = 1;
   result(out) = slots[threadIdx.x];

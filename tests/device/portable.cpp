@@ -106,7 +106,7 @@ TEST_CASE("a launch past the target's limits is refused, and the device stays us
     CHECK(count(rig, counts, 0x1p32 + 1, 1, 1, 0) != "");
     CHECK(count(rig, counts, 1, 1, 257, 0) != "");
     CHECK(count(rig, counts, 1, 1, 1, 1 << 20) != "");
-    const bool emulated = rig.device->info().emulated;
+    const bool emulated = rig.device->info().name.starts_with("emu:");
     if (emulated || !rig.is_amd()) CHECK(count(rig, counts, 1, 65536, 1, 0) != "");
     if (emulated) CHECK(count(rig, counts, 1, 1, 1, shared + 1) != "");
     if (emulated && rig.is_amd()) CHECK(count(rig, counts, 0x1p24, 1, 256, 0) != "");

@@ -41,8 +41,16 @@ std::string Rig::call(const std::string& op, const std::vector<kassay_tensor>& t
   throw std::runtime_error("no kernel " + op);
 }
 
+std::vector<DeviceInfo> devices_to_test() {
+  const bool alone = std::getenv("KASSAY_TEST_ISA") != nullptr;
+  if (alone) prepare_runtime("isa:gfx942");
+  std::vector<DeviceInfo> devices = list_devices();
+  std::erase_if(devices, [&](const DeviceInfo& info) { return (info.name == "isa:gfx942") != alone; });
+  return devices;
+}
+
 void on_each_device(const std::function<void(Rig&)>& test, Rig::Kernels kernels) {
-  for (const DeviceInfo& info : list_devices()) {
+  for (const DeviceInfo& info : devices_to_test()) {
     if (info.platform == KASSAY_PLATFORM_HOST) continue;
     CAPTURE(info.name);
     Rig rig(info, kernels);
@@ -52,7 +60,7 @@ void on_each_device(const std::function<void(Rig&)>& test, Rig::Kernels kernels)
 
 void on_each_emulator(const std::function<void(Rig&)>& test) {
   on_each_device([&](Rig& rig) {
-    if (rig.device->info().emulated) test(rig);
+    if (rig.device->info().name.starts_with("emu:")) test(rig);
   });
 }
 

@@ -47,6 +47,9 @@ struct Rig {
   const kassay_plugin* plugin = nullptr;
 };
 
+// isa:gfx942 cannot share a process with the real HIP runtime, so it is tested alone, under KASSAY_TEST_ISA.
+std::vector<DeviceInfo> devices_to_test();
+
 // Each GPU and emulator that is here.
 void on_each_device(const std::function<void(Rig&)>& test, Rig::Kernels kernels = Rig::Kernels::kProbes);
 void on_each_emulator(const std::function<void(Rig&)>& test);

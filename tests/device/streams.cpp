@@ -42,7 +42,7 @@ TEST_CASE("a wait for a rank that never comes ends by the device's clock") {
 }
 
 TEST_CASE("a stream keeps its work in order, and times it") {
-  for (const DeviceInfo& info : list_devices()) {
+  for (const DeviceInfo& info : devices_to_test()) {
     CAPTURE(info.name);
     const auto device = open_device(info.name);
     const auto stream = device->make_stream();

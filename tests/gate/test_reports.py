@@ -15,11 +15,7 @@ from gate_runs import NORM, ONE, PLUGIN, VERIFY, rules, run, save, verify
 
 def test_a_baseline_of_schema_1_keeps_opening():
     old = Path(__file__).with_name("baseline-schema-1.json")
-    cases = [
-        word
-        for case in json.loads(old.read_text())["cases"]
-        for word in ("--case", case["id"])
-    ]
+    cases = [word for case in json.loads(old.read_text())["cases"] for word in ("--case", case["id"])]
     status, report, _ = run(*cases, "--baseline", old)
     assert (status, report["gate"]["compared"]) == (0, 2)
     assert "failed" in rules(run(*cases, "--baseline", old, change="wrong")[1])
@@ -49,9 +45,7 @@ def test_a_damaged_baseline_is_refused_before_the_run(tmp_path, damage, cause):
 
 def test_a_baseline_saved_on_windows_is_the_same(tmp_path):
     old = save(tmp_path / "main.json", *ONE)
-    old.write_text(
-        json.dumps(json.loads(old.read_text()), indent=1), "utf-8-sig", newline="\r\n"
-    )
+    old.write_text(json.dumps(json.loads(old.read_text()), indent=1), "utf-8-sig", newline="\r\n")
     assert run(*ONE, "--baseline", old, "--bitwise")[0] == 0
 
 
@@ -59,7 +53,7 @@ def test_a_baseline_saved_on_windows_is_the_same(tmp_path):
     ("edit", "cause"),
     [
         (lambda r: r.update(seed=5), "seed 5, not 0"),
-        (lambda r: r.update(oracle_version=0), "oracle version 0"),
+        (lambda r: r.update(oracle_version=0, inputs_version=0), "oracle version 0"),
         (
             lambda r: r["device"].update(architecture="sm_90", model="H100"),
             "another device, H100",
@@ -109,7 +103,8 @@ JUNIT = {
     ),
     "properties": (set(), set(), {"property"}),
     "property": ({"name", "value"}, set(), set()),
-    "testcase": ({"name", "classname"}, {"time"}, {"failure", "error", "skipped"}),
+    "testcase": ({"name", "classname"}, {"time"}, {"failure", "error", "skipped", "system-out"}),
+    "system-out": (set(), set(), set()),
     "failure": ({"type"}, {"message"}, set()),
     "error": ({"type"}, {"message"}, set()),
     "skipped": (set(), {"message"}, set()),
@@ -144,12 +139,8 @@ def test_junit_and_markdown_show_a_regression(tmp_path):
     assert (root.get("tests"), root.get("failures")) == (str(len(report["cases"])), "0")
     assert md.read_text().startswith("## kassay: passed")
     run(*NORM, *files, change="round-norm")
-    assert "conventions" in {
-        failure.get("type") for failure in check_junit(xml).iter("failure")
-    }
-    assert re.search(
-        r"kassay: failed.*### Regressions.*round-norm", md.read_text(), re.DOTALL
-    )
+    assert "conventions" in {failure.get("type") for failure in check_junit(xml).iter("failure")}
+    assert re.search(r"kassay: failed.*### Regressions.*round-norm", md.read_text(), re.DOTALL)
 
 
 def test_a_kernels_words_stay_text(tmp_path):
@@ -174,9 +165,7 @@ def test_merged_shards_equal_one_run(shards):
 
 
 def test_shards_are_split_by_cost():
-    cases = [
-        word for m in (1, 2, 3, 8000) for word in ("--case", f"silu/f32/m={m},n=100")
-    ]
+    cases = [word for m in (1, 2, 3, 8000) for word in ("--case", f"silu/f32/m={m},n=100")]
     assert len(run(*cases, "--shard", "1/2")[1]["cases"]) == 1
     for bad in ("0/2", "3/2", "2", "a/b", "1/0"):
         assert run(*ONE, "--shard", bad)[0] == 2

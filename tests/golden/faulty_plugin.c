@@ -1,6 +1,7 @@
-/* An f32 SiLU that ignores the row stride of x, and crashes on rows of 13. */
+/* An f32 SiLU that ignores the row stride of x, crashes on rows of 13 and hangs on rows of 17. */
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "kassay/device/plugin.h"
 
@@ -8,6 +9,7 @@ static kassay_status silu(const kassay_call* call) {
   const kassay_tensor *x = kassay_find_tensor(call, "x"), *y = kassay_find_tensor(call, "y");
   const int64_t n = x->shape[1];
   if (n == 13) abort();
+  if (n == 17) pause();
   for (int64_t row = 0; row < x->shape[0]; ++row) {
     for (int64_t i = 0; i < n; ++i) {
       const float value = ((const float*)x->data)[row * n + i];

@@ -11,10 +11,10 @@
 #include <fstream>
 
 #include "kassay/golden/reader.h"
-#include "kassay/reference/catalogue.h"
 #include "kassay/reference/cases/case.h"
-#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/cases/random.h"
+#include "kassay/reference/catalogue.h"
+#include "kassay/reference/support/input_error.h"
 
 namespace kassay {
 namespace {

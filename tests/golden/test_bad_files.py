@@ -87,7 +87,9 @@ FAULTS = {
     "it has no shape": lambda case: put(case, "inputs/x", h5py.Empty("f4")),
     "it must be a dataset": replace_x(h5py.Group.create_group),
     "outputs must be a group": lambda case: put(case, "outputs", Y),
-    "(lzf), which is not installed": lambda case: put(case, "inputs/x", X, "bf16", compression="lzf"),
+    "filter 32001 (), which is not installed": lambda case: put(
+        case, "inputs/x", X, "bf16", compression=32001, allow_unknown_filter=True
+    ),
     "and the limit is 16.0 GiB; --max-size": declared((2**20, 2**20)),
     "is too large": declared((2**31, 2**31)),
     "inputs/x: an external link is not followed": replace_x(external_link),

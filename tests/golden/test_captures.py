@@ -42,9 +42,7 @@ def attributes(**values):
 
 
 def tensors(convert, dtype, only=TENSORS, **options):
-    return lambda case: [
-        put(case, name, convert(TENSORS[name]), dtype, **options) for name in only
-    ]
+    return lambda case: [put(case, name, convert(TENSORS[name]), dtype, **options) for name in only]
 
 
 def bits(array):
@@ -60,7 +58,9 @@ def clutter(case):
     case.file["log/loss"].attrs["op"] = "mean"
     case.file["log/loop"] = case.file["log"]
     case.file["dangling"] = h5py.SoftLink("/nowhere")
-    case.file["elsewhere"] = h5py.ExternalLink("absent.h5", "/")
+    case.file["model/inputs/input_ids"] = np.arange(4)
+    case.file.create_group("config").attrs.update(eps=1e-6, weight_offset=0, hidden_dim=40)
+    case["y_before_the_fix"] = case["debug/x"] = np.zeros(3)
 
 
 def shared_weight(case):
@@ -68,15 +68,36 @@ def shared_weight(case):
     case["inputs/weight"] = h5py.SoftLink("/weight")
 
 
+def shared_inputs(case):
+    case.file.move("layer3/norm/inputs", "shared/inputs")
+    case["inputs"] = h5py.SoftLink("/shared/inputs")
+    case.file["latest"] = h5py.SoftLink(case.name)
+    case["top"] = case.file["/"]
+
+
+def eps_on(path):
+    def change(case):
+        case.file.attrs["eps"] = 1.0
+        case.file[path].attrs["eps"] = case.attrs.pop("eps")
+
+    return change
+
+
 FORMS = {
+    "parameter on the root": eps_on("/"),
+    "parameter on a parent, which wins over the root": eps_on("layer3"),
+    "parameter repeated": lambda case: case["inputs"].attrs.update(eps=1e-5),
+    "linked inputs": shared_inputs,
+    "dtype on the case": lambda case: [
+        put(case, "outputs/y", bits(TENSORS["outputs/y"])),
+        case.attrs.update({"dtype.y": "bf16"}),
+    ],
     "fixed strings": attributes(op=np.bytes_("rmsnorm")),
     "padded strings": attributes(op=np.array("rmsnorm", "S32")),
     "bytes": attributes(op=b"rmsnorm"),
     "opaque bytes": attributes(op=np.void(b"rmsnorm")),
     "arrays of one": attributes(op=["rmsnorm"], eps=[1e-5]),
-    "fixed arrays of one": attributes(
-        op=np.array([b"rmsnorm"]), eps=np.array([[1e-5]], ">f8")
-    ),
+    "fixed arrays of one": attributes(op=np.array([b"rmsnorm"]), eps=np.array([[1e-5]], ">f8")),
     "f32 parameter": attributes(eps=np.float32(1e-5)),
     "number as text": attributes(eps="1e-05", weight_offset=b"0.0"),
     "boolean": attributes(weight_offset=False),
@@ -93,9 +114,7 @@ FORMS = {
         lambda a: bits(a).reshape(1, 2, 3, 40), "bf16", only=["inputs/x", "outputs/y"]
     ),
     "widened to f32": tensors(lambda a: a.astype("f4"), "bf16"),
-    "widened to big-endian f64": tensors(
-        lambda a: a.astype(">f8"), "bf16", only=["outputs/y"]
-    ),
+    "widened to big-endian f64": tensors(lambda a: a.astype(">f8"), "bf16", only=["outputs/y"]),
     "clutter": clutter,
     "soft link": shared_weight,
 }
@@ -150,9 +169,7 @@ def as_capture(case_id, change, folder):
     with h5py.File(write_golden(folder / "g.h5", case_id)) as file:
         (case,) = cases_of(file).values()
         arrays = {f"inputs/{k}": values_of(v) for k, v in case["inputs"].items()}
-        arrays |= {
-            f"outputs/{k}": values_of(v["value"]) for k, v in case["expected"].items()
-        }
+        arrays |= {f"outputs/{k}": values_of(v["value"]) for k, v in case["expected"].items()}
         attrs = dict(case.attrs)
     change(arrays, attrs)
     with h5py.File(folder / "c.h5", "w") as file:
@@ -177,9 +194,7 @@ def float_head_dim(arrays, attrs):
 
 
 def torch_attention(arrays, attrs):
-    arrays.update(
-        {k: v.astype(np.int64) for k, v in arrays.items() if v.dtype == np.int32}
-    )
+    arrays.update({k: v.astype(np.int64) for k, v in arrays.items() if v.dtype == np.int32})
     arrays["outputs/lse"] = arrays["outputs/lse"][..., None]
     attrs["causal"] = True
 
@@ -199,9 +214,7 @@ def test_other_ops_have_their_habits(case_id, change, tmp_path):
 
 
 def test_an_optional_output_may_be_missing_but_no_other(tmp_path):
-    golden = write_golden(
-        tmp_path / "g.h5", case := "rmsnorm_smoothquant/bf16-i8/m=2,n=32,with=y/normal"
-    )
+    golden = write_golden(tmp_path / "g.h5", case := "rmsnorm_smoothquant/bf16-i8/m=2,n=32,with=y/normal")
     outputs = copy_values(golden, tmp_path / "o.h5")
     with h5py.File(outputs, "a") as file:
         del file[case]["outputs/y"]
@@ -211,3 +224,34 @@ def test_an_optional_output_may_be_missing_but_no_other(tmp_path):
     assert f"o.h5: case {case}: rmsnorm_smoothquant needs the output yscale" in refusal(
         "check", golden, outputs
     )
+
+
+def test_a_cause_that_another_capture_contradicts_is_not_named(tmp_path):
+    def diagnoses(*faults):
+        random = np.random.default_rng(3)
+        with h5py.File(path := tmp_path / "c.h5", "w") as file:
+            for number, (n, divisor) in enumerate(faults):
+                x, weight = (random.normal(size=shape).astype("f4") for shape in ((8, n), n))
+                y = x / np.sqrt((x.astype("f8") ** 2).sum(1, keepdims=True) / divisor + 1e-5) * weight
+                file.create_group(f"c{number}").attrs.update(op="rmsnorm", eps=1e-5)
+                for name, tensor in {"inputs/x": x, "inputs/weight": weight, "outputs/y": y}.items():
+                    file[f"c{number}/{name}"] = tensor.astype("f4")
+        return [case["diagnosis"] for case in report("check", path)[1].values()]
+
+    # The divisor is n rounded up to a power of two, which at 255 is also a whole number of vectors.
+    assert "16-byte vectors" in diagnoses((255, 256))[0]
+    assert "16-byte vectors" not in diagnoses((255, 256), (300, 512))[0]
+
+
+@pytest.mark.parametrize("widened", ["x weight y", "x y", "x weight", "y"])
+def test_tensors_saved_through_float_are_recognised(widened, tmp_path):
+    def widen(case):
+        for key, array in rmsnorm_tensors().items():
+            if key.split("/")[1] in widened.split():
+                put(case, key, array.astype(np.float32))
+        for key in ("inputs/x", "outputs/y"):  # The row after these is wrong.
+            put(case, key, case[key][:4], case[key].attrs.get("dtype"))
+
+    result = verify("check", write_capture(tmp_path / "c.h5", widen))
+    assert result.returncode in (1, 2)
+    assert "widened" in result.stdout + result.stderr and 'dtype = "bf16"' in result.stdout + result.stderr

@@ -4,56 +4,12 @@
 #include <doctest/doctest.h>
 
 #include "kassay/compare/report/json.h"
-#include "kassay/device/discovery.h"
-#include "kassay/harness/call/bench.h"
 #include "kassay/harness/overlap.h"
+#include "silu_kernels.h"
 #include "support/errors.h"
 
 namespace kassay::test {
 namespace {
-
-struct Matrix {
-  explicit Matrix(const kassay_tensor* tensor)
-      : data(static_cast<float*>(tensor->data)),
-        rows(tensor->shape[0]),
-        columns(tensor->shape[1]),
-        stride(tensor->strides[0]) {}
-  float& operator()(Index row, Index column) const { return data[row * stride + column]; }
-
-  float* data;
-  Index rows, columns, stride;
-};
-
-void silu(const Matrix& x, const Matrix& y, Index rows) {
-  for (Index i = 0; i < rows; ++i) {
-    for (Index j = 0; j < x.columns; ++j) y(i, j) = x(i, j) / (1 + std::exp(-x(i, j)));
-  }
-}
-
-using Body = std::function<void(const Matrix& x, const Matrix& y)>;
-
-Target target_of(const Body& body, Kernel kernel = {}) {
-  kernel.run = [body](const kassay_call& call) {
-    body(Matrix(kassay_find_tensor(&call, "x")), Matrix(kassay_find_tensor(&call, "y")));
-    return KASSAY_OK;
-  };
-  return {device::open_device("cpu"), {"test", KASSAY_PLATFORM_HOST, {{"silu", kernel}}}};
-}
-
-CaseResult run(const std::string& settings, const Body& body, const Kernel& kernel = {}) {
-  Target target = target_of(body, kernel);
-  return run_job(target, make_job(parse_case("silu/f32/m=5,n=37" + settings), 0));
-}
-
-// A right kernel that then does something more.
-Body and_then(const Body& more) {
-  return [more](const Matrix& x, const Matrix& y) {
-    silu(x, y, x.rows);
-    more(x, y);
-  };
-}
-
-void right(const Matrix& x, const Matrix& y) { silu(x, y, x.rows); }
 
 TEST_CASE("a right kernel passes in every placement") {
   for (const char* settings :
@@ -117,8 +73,6 @@ Body caching() {
   };
 }
 
-Job large_job() { return make_job(parse_case("silu/f32/m=300,n=512"), 0); }
-
 TEST_CASE("a cached result fails") {
   for (const char* settings : {"", ",calls=3", ",graph=1"})
     CHECK(run(settings, caching(), {.flags = KASSAY_CAPTURABLE}).status == Status::Fail);
@@ -126,7 +80,7 @@ TEST_CASE("a cached result fails") {
   named.named = true;
   Target verified = target_of(caching()), timed = target_of(caching());
   CHECK(run_job(verified, named).status == Status::Fail);
-  CHECK(bench_job(timed, large_job()).status == Status::Fail);
+  CHECK(run_job(timed, large_job(), {.timed = true}).status == Status::Fail);
 }
 
 TEST_CASE("a kernel whose bits change only once is told so") {
@@ -163,10 +117,10 @@ TEST_CASE("a fault in the second run is reported although the first was right") 
 TEST_CASE("a benchmark judges what it timed") {
   const Job job = make_job(parse_case("silu/f32/m=64,n=512"), 0);
   Target good = target_of(right), bad = target_of([](auto&x, auto&y) { silu(x, y, x.rows / 2); });
-  const CaseResult result = bench_job(good, job);
+  const CaseResult result = run_job(good, job, {.timed = true});
   CHECK(result.status == Status::Pass);
   CHECK(result.timing.value_or(Timing()).bytes == 64 * 512 * 8);
-  CHECK(bench_job(bad, job).status == Status::Fail);
+  CHECK(run_job(bad, job, {.timed = true}).status == Status::Fail);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 PROJECT = """
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(stand_in NONE)
 if(KASSAY_EMULATOR AND EXISTS ${PROJECT_SOURCE_DIR}/no-boost OR EXISTS ${PROJECT_SOURCE_DIR}/no-eigen)
   message(FATAL_ERROR "a package is missing")
@@ -18,7 +18,18 @@ endif()
 add_custom_command(OUTPUT bin/verify DEPENDS program VERBATIM
                    COMMAND sh -n ${PROJECT_SOURCE_DIR}/program
                    COMMAND ${CMAKE_COMMAND} -E copy ${PROJECT_SOURCE_DIR}/program bin/verify)
-add_custom_target(kassay_program DEPENDS bin/verify)
+add_custom_target(verify DEPENDS ${PROJECT_BINARY_DIR}/bin/verify)
+set(modules backend_emu backend_cuda backend_hip kernels_cuda kernels_hip kernels_emu_gfx942 kernels_emu_sm_90)
+set(KASSAY_CUDA AUTO CACHE STRING "")
+if(EXISTS ${PROJECT_SOURCE_DIR}/no-toolkit)
+  list(FILTER modules EXCLUDE REGEX cuda)
+endif()
+list(TRANSFORM modules PREPEND kassay_)
+set(KASSAY_MODULES "${modules}" CACHE INTERNAL "")
+foreach(module IN LISTS modules)
+  add_custom_command(OUTPUT ${module}.built COMMAND ${CMAKE_COMMAND} -E touch ${module}.built)
+  add_custom_target(${module} DEPENDS ${module}.built)
+endforeach()
 """
 
 
@@ -97,3 +108,62 @@ def test_a_failed_build_does_not_run_the_old_program(checkout):
     result = launch(checkout / "verify")
     assert (result.returncode, result.stdout) == (3, "")
     assert "the build failed" in result.stderr
+
+
+def built(checkout, kind):
+    return {path.stem.removeprefix(f"kassay_{kind}_") for path in checkout.glob(f"build/kassay_{kind}_*.built")}
+
+
+NVIDIA, AMD = "cuda:0 sm_90 H100", "hip:0 gfx942 MI300X"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "card", "kernels"),
+    [
+        ("--op all", "", {"emu_gfx942"}),
+        ("bench --device=emu:sm_90", "", {"emu_sm_90"}),
+        ("--op all", NVIDIA, {"cuda"}),
+        ("list devices", NVIDIA, {"cuda"}),
+        ("--device cuda", NVIDIA, {"cuda"}),
+        ("--device emu:gfx942", NVIDIA, {"emu_gfx942"}),
+        ("--device gfx942", AMD, {"hip"}),
+        ("--device gfx942", NVIDIA, set()),
+        ("--device sm_90", "", set()),
+        ("--plugin libmine.so", NVIDIA, set()),
+        ("check outputs.h5", NVIDIA, set()),
+        ("--help", "", set()),
+    ],
+)
+def test_builds_only_the_kernels_that_will_run(checkout, arguments, card, kernels):
+    write_script(checkout / "program", f"echo '{card}'; echo 'emu:gfx942 gfx942 emulator'")
+    write_script(checkout / "tools/nvidia-smi", "true" if card == NVIDIA else "false")
+    path = f"{checkout / 'tools'}:{os.environ['PATH']}"
+    assert launch(checkout / "verify", *arguments.split(), env=os.environ | {"PATH": path}).returncode == 0
+    assert built(checkout, "kernels") == kernels
+
+
+def test_a_named_card_gets_its_back_end_which_can_then_say_that_it_is_absent(checkout):
+    launch(checkout / "verify", "--device", "gfx942")
+    assert "hip" in built(checkout, "backend")
+
+
+def test_isa_gets_its_toolchain_and_a_folder_of_its_own(checkout):
+    write_script(checkout / "tools/setup-hip", "echo -DKASSAY_HIP=OFF")
+    assert launch(checkout / "verify", "--device", "isa:gfx942").returncode == 3
+    write_script(checkout / "tools/setup-hip", "echo -DKASSAY_HIP=ON")
+    assert launch(checkout / "verify", "--device", "isa:gfx942").stdout == "first\n"
+    assert (checkout / "build-isa/kassay_kernels_hip.built").exists()
+    assert "KASSAY_ISA:UNINITIALIZED=ON" in (checkout / "build-isa/CMakeCache.txt").read_text()
+    assert not (checkout / "build").exists()
+
+
+def test_a_toolkit_that_comes_later_is_found_and_its_card_is_built_for(checkout):
+    write_script(checkout / "program", "echo 'cuda:0 sm_89 L40S'")
+    write_script(checkout / "tools/nvidia-smi", "true")
+    environment = os.environ | {"PATH": f"{checkout / 'tools'}:{os.environ['PATH']}"}
+    (checkout / "no-toolkit").touch()
+    assert "no working CUDA toolkit" in launch(checkout / "verify", env=environment).stderr
+    (checkout / "no-toolkit").unlink()
+    launch(checkout / "verify", env=environment)
+    assert "cuda" in built(checkout, "kernels")
+    assert "KASSAY_CARDS:UNINITIALIZED=sm_89\n" in (checkout / "build/CMakeCache.txt").read_text()

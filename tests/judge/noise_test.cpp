@@ -13,14 +13,16 @@ constexpr double kSigma = 0.01;
 struct Noisy {
   Op op{.name = "noisy"};
   Problem problem;
+  Expected model;  // what every row has besides its values
+  std::vector<double> drift, shifts;
 
   Noisy(double freedom, Generator x) {
     op.slots = {{"T", {DType::BF16}}};
     op.inputs = {{"x", {"f32"}, {"m", "n"}}};
     op.outputs = {{"y", {"T"}, {"m", "n"}}};
     op.conventions = {{"round-once"}};
-    op.oracle = [freedom](const Problem& given, const Variant&, const TensorMap&) -> Oracle {
-      return {kRows, [&given, freedom](Index row, const Sink& sink) {
+    op.oracle = [this, freedom](const Problem& given, const Variant&, const TensorMap&) -> Oracle {
+      return {kRows, [this, &given, freedom](Index row, const Sink& sink) {
                 const std::vector<double> exact = given.input("x").values(row * kColumns, kColumns);
                 const std::vector<double> sigma(kColumns, kSigma);
                 IntervalRow y(kColumns);
@@ -28,6 +30,10 @@ struct Noisy {
                 Expected expected = y.as("y", row * kColumns);
                 expected.sigma = sigma;
                 expected.freedom = freedom;
+                expected.independent = model.independent;
+                expected.kinship = model.kinship;
+                expected.drift = drift;
+                expected.shifts = shifts;
                 sink(expected);
               }};
     };
@@ -72,6 +78,50 @@ TEST_CASE("excess noise, one bad row and a bias each fail by name") {
   CHECK(noisy.failures([&](Index i, double y) { return random.normal(i) - std::copysign(0.7, y); }) ==
         "bias");
   CHECK(noisy.failures([&](Index i, double) { return 9 * random.normal(i); }, false).empty());
+}
+
+TEST_CASE("one element far outside its noise fails, though no mean shows it") {
+  const Noisy noisy(kColumns, normal_values(Random(0)));
+  const Random random(1);
+  CHECK(noisy.failures([&](Index i, double) { return i == 4321 ? 20 : random.normal(i); }) == "outlier");
+}
+
+TEST_CASE("the bias that shows shrinks with the number of independent errors, down to the drift") {
+  Noisy noisy(kColumns, normal_values(Random(0)));
+  const auto biased = [random = Random(1)](Index i, double y) {
+    return random.normal(i) + std::copysign(0.12, y);
+  };
+  CHECK(noisy.failures(biased).empty());
+  noisy.model.independent = true;
+  CHECK(noisy.failures(biased) == "bias");
+  noisy.drift.assign(kColumns, 0.1 * kSigma);
+  CHECK(noisy.failures(biased).empty());
+}
+
+TEST_CASE("rows of one kinship, and equal values in any rows, count as one error") {
+  const auto lined_up = [random = Random(1)](Index i, double y) {
+    return 0.5 * random.normal(i) + std::copysign(0.6, y);
+  };
+  Noisy kin(kColumns, normal_values(Random(0)));
+  CHECK(kin.failures(lined_up) == "bias");
+  kin.model.kinship = 7;
+  CHECK(kin.failures(lined_up).empty());
+
+  Noisy few_values(kColumns,
+                   each([](Index i) { return 1 + static_cast<double>(Random(2).below(i, 40)) / 64; }));
+  few_values.model.independent = true;
+  CHECK(few_values.failures(lined_up).empty());
+}
+
+TEST_CASE("a listed shift is no bias, and one beyond all of them is") {
+  Noisy noisy(kColumns, normal_values(Random(0)));
+  noisy.model.independent = true;
+  noisy.shifts = {0, 0.004};
+  const auto shifted = [random = Random(1)](double by) {
+    return [=](Index i, double y) { return 0.5 * random.normal(i) + by * y / kSigma; };
+  };
+  CHECK(noisy.failures(shifted(0.004)).empty());
+  CHECK(noisy.failures(shifted(-0.004)) == "bias");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,16 @@ bool has_fault(const std::string& fault) {
   return wanted != nullptr && fault == wanted && rank != nullptr && std::string(rank) == "2";
 }
 
+// The one that mpirun started. A keeper stands between it and the worker.
+pid_t launched_process() {
+  std::string id, name, state;
+  pid_t parent = getpid();
+  std::ifstream("/proc/" + std::to_string(getppid()) + "/stat") >> id >> name >> state >> parent;
+  return name == "(kassay-keeper)" ? parent : getpid();
+}
+
 void misbehave() {
-  if (has_fault("killed")) kill(getppid(), SIGKILL);  // the process that mpirun started
+  if (has_fault("killed")) kill(launched_process(), SIGKILL);
   if (has_fault("crashes")) raise(SIGKILL);
   if (has_fault("hangs")) pause();
 }

@@ -67,6 +67,14 @@ def test_mpi_allreduce_passes(run):
     assert report["cases"][0]["repro"].startswith("mpirun -n 4 verify")
 
 
+def test_ranks_explore_on_one_seed(run):
+    for selection in (("--plugin", "mpi"), ("--op", "silu", "--device", "emu:gfx942")):
+        status, report, text = run(*selection, "--explore", 0.5)
+        # On a busy machine there may be time for just one case, which the kernel declines.
+        assert status in (0, 3) and report["complete"] and report["cases"], text
+        assert all(f"--seed {report['seed']} " in case["repro"] for case in report["cases"])
+
+
 def test_mpi_allreduce_is_timed(run):
     status, report, _ = run("bench", "--plugin", "mpi", *SUM)
     assert status == 0 and report["cases"][0]["timing"]["gb_per_s"] > 0
@@ -81,7 +89,7 @@ def test_without_a_launcher_the_plugin_says_what_it_needs(run):
     ("fault", "status", "reason"),
     [
         ("", 0, ""),
-        ("declines", 0, "on rank 2 the kernel declined: not today"),
+        ("declines", 3, "on rank 2 the kernel declined: not today"),
         ("fails", 1, "on rank 2 the kernel failed: no link"),
         ("wrong", 1, "y[2, 0, 5]"),
         ("overruns", 1, "on rank 2 the kernel wrote just past the end of y"),
@@ -112,3 +120,11 @@ def test_a_launcher_that_mpi_does_not_know_is_an_error(run):
     status, _, text = run(*MINE, *ROWS, launcher=(), SLURM_STEP_NUM_TASKS="4")
     assert status == 2 and "but MPI sees 1" in text
     assert run(*MINE, *ROWS, "--no-mpi", launcher=(), SLURM_STEP_NUM_TASKS="4")[0] == 0
+
+
+def test_a_cause_is_held_against_the_cases_of_other_ranks(run):
+    plugin = Path(os.environ["KASSAY_BUILD_DIR"]) / "tests/detection/libpadded_norm.so"
+    cases = [f"--case=rmsnorm/f32/m=4,n={n}/normal" for n in (255, 300)]
+    status, _, text = run("--plugin", plugin, *cases)
+    assert status == 1
+    assert "Matches" not in text and "n=300/normal rules it out" in text

@@ -47,7 +47,8 @@ TEST_CASE("non-finite rows") {
 
   const Problem fp8 = row_problem("rmsnorm_dynamicquant", {1, kNaN}, "1e-5", {{"Q", DType::E4M3FN}});
   CHECK(passes(fp8, {{"q", {kNaN, kNaN}}, {"yscale", {0}}}));
-  CHECK(passes(fp8, {{"q", {0, 0}}, {"yscale", {kNaN}}}));
+  // Beside a NaN scale any code is right, which leaves nothing to judge.
+  CHECK(judge_values(fp8, {{"q", {0, 0}}, {"yscale", {kNaN}}}).status() == "inconclusive");
   CHECK_FALSE(passes(fp8, {{"q", {448, 448}}, {"yscale", {0}}}));
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,8 +14,8 @@ PLUGIN = BUILD / "tests/plugin/libmisbehaving_plugin.so"
 CASES = [f"--case=silu/f32/m=2,n={n}/normal" for n in (2, 3, 4)]
 
 
-def verify(plugin, misbehaviour=""):
-    command = [os.environ["KASSAY_VERIFY"], "--plugin", plugin, "--timeout=2", "--json=-", *CASES]
+def verify(plugin, misbehaviour="", flags=CASES):
+    command = [os.environ["KASSAY_VERIFY"], "--plugin", plugin, "--timeout=2", "--json=-", *flags]
     return subprocess.run(
         command, env=os.environ | {"MISBEHAVIOUR": misbehaviour}, capture_output=True, text=True
     )
@@ -37,6 +38,9 @@ def run(*command):
         ("overrun", "fail", "past the end of y"),
         ("fail", "fail", "no luck"),
         ("decline", "skip", "three is odd"),
+        ("one", "fail", "a decline must say why"),
+        ("minus one", "fail", "gave no reason (status -1)"),
+        ("workspace", "fail", "asks for -1 bytes of workspace"),
     ],
 )
 def test_a_mishap_costs_one_case(misbehaviour, status, reason):
@@ -53,6 +57,7 @@ def test_a_mishap_costs_one_case(misbehaviour, status, reason):
         (BUILD / "missing.so", "", "no such file"),
         ("", "", "--plugin is empty"),
         (__file__, "", "does not load"),
+        (PLUGIN, "slow load", "while loading the kernels, it had not finished after 2 s"),
         (PLUGIN, "abi", "ABI version 2"),
         (PLUGIN, "op", "did you mean 'silu'"),
     ],
@@ -61,6 +66,32 @@ def test_a_bad_plugin_exits_2_and_says_why(plugin, misbehaviour, message):
     result = verify(plugin, misbehaviour)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("more", [(), ("--in-process",)])
+def test_no_child_of_a_kernel_outlives_the_run(more):
+    result = verify(PLUGIN, "daemon", [*CASES, *more])
+    daemons = re.findall(r"daemon (\d+)", result.stdout + result.stderr)
+    assert result.returncode == 0 and daemons
+    assert not [pid for pid in daemons if Path("/proc", pid).exists()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "misbehaviour", "status"),
+    [
+        (["--op=silu"], "", 0),
+        (["--op=activation"], "", 0),
+        (["--op=silu,gelu"], "", 3),
+        (["--op=silu,norm"], "", 3),
+        (["--op=silu,gelu*"], "", 3),
+        (["--op=silu"], "decline all", 3),
+        ([CASES[0], "--case=gelu/f32"], "", 3),
+    ],
+)
+def test_whatever_is_named_must_verify_something(flags, misbehaviour, status):
+    result = verify(PLUGIN, misbehaviour, [*flags, "--dtype=f32", "--skip=strided,range,specials"])
+    assert result.returncode == status
+    assert ("No case of" in result.stderr) == (status == 3)
 
 
 def test_a_library_that_is_no_plugin_exits_2(tmp_path):

@@ -106,3 +106,10 @@ def test_an_unknown_argument_is_refused_before_any_case():
 def test_a_hidden_signature_is_named_as_the_cause():
     assert "wrap it in a function" in verify(lambda *args, **kwargs: silu(*args, **kwargs)).failed[0].reason
     assert "wrap it in a function" not in verify(raises).failed[0].reason
+
+
+def test_none_is_no_reason_to_decline():
+    def declines(x):
+        raise kassay.Unsupported(None)
+
+    assert kassay.verify("silu/f32/m=1,n=8", declines, tensors="numpy").failed

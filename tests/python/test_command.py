@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy_kernels import CASE
 
@@ -92,3 +93,43 @@ def test_a_kernel_file_loads_wherever_it_lies(tmp_path, file, source):
 
 def test_the_command_brings_the_built_in_kernels(tmp_path):
     assert command(tmp_path, "--device=emu:gfx942", "--case", CASE).returncode == 0
+
+
+def test_a_kernel_runs_one_case_of_a_capture(tmp_path):
+    x = np.linspace(-3, 3, 16, dtype="<f4").tobytes()
+    entry = {"dtype": "F32", "shape": [2, 8], "data_offsets": [0, len(x)]}
+    header = json.dumps({"__metadata__": {"op": "silu"}, "x": entry}).encode()
+    (tmp_path / "layer0.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + x)
+    (tmp_path / "mine.py").write_text(
+        "import kassay\nwrong = kassay.kernel(tensors='numpy')(lambda x: x / 2)"
+    )
+    result = command(tmp_path, "--kernel=mine.py:wrong", "--golden=layer0.safetensors", "--case=layer0")
+    assert result.returncode == 1 and "FAIL layer0" in result.stdout
+
+
+def test_failures_are_saved_although_the_kernel_changes_the_folder(tmp_path):
+    source = (
+        "import os, kassay\nos.chdir('..')\nsilu = kassay.kernel('silu', tensors='numpy')(lambda x: x / 2)"
+    )
+    (tmp_path / "mine.py").write_text(source)
+    assert command(tmp_path, "--kernel=mine.py", "--case", CASE, "--save-failures=f.h5").returncode == 1
+    assert "interval: y[" in command(tmp_path, "check", "f.h5").stdout
+
+
+def test_the_timeout_covers_the_import(tmp_path):
+    (tmp_path / "mine.py").write_text("import time\ntime.sleep(60)")
+    result = command(tmp_path, "--kernel=mine.py", "--timeout=1")
+    assert result.returncode == 2 and "while loading the kernels, it had not finished" in result.stderr
+
+
+def test_ctrl_c_stops_a_kernel_in_process_before_its_next_call(tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import os, signal\n"
+        "def silu(x):\n"
+        "    open('calls', 'a').write('.')\n"
+        "    os.kill(os.getpid(), signal.SIGINT)\n"
+        "    return x + 1\n"
+    )
+    flags = ["--kernel", "k.py:silu", "--device", "cpu", "--in-process", "--json", "r.json"]
+    assert subprocess.run([sys.executable, "-m", "kassay", *flags], cwd=tmp_path).returncode == 130
+    assert (tmp_path / "calls").read_text() == "."

@@ -93,6 +93,22 @@ def test_a_declined_run_is_not_a_pass():
         report.assert_ok()
 
 
+def test_drawn_cases_and_stand_ins_run_beside_the_suite():
+    def picky(x):
+        if x.shape[1] % 8:
+            raise kassay.Unsupported("ragged")
+        return silu(x)
+
+    report = verify(picky, "silu", suite="smoke", explore=0.2)
+    tags = {tag for case in report.data["cases"] for tag in case["tags"]}
+    assert report.ok and report.data["seed"] != 0 and {"drawn", "stand-in"} <= tags
+
+
+def test_a_kernel_may_declare_that_it_takes_inner_strides():
+    case = "silu/f32/m=3,n=8,inner_stride=2/normal"
+    assert verify(silu, case).skipped and verify(silu, case, inner_strides=True).ok
+
+
 def test_max_skipped_stops_a_kernel_that_declines_the_hard_cases():
     def picky(x):
         if x.shape[1] % 8:

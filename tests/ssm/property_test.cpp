@@ -90,6 +90,46 @@ TEST_CASE("the five stages composed are a right scan, with each library's roundi
   }
 }
 
+// Exact, but for the state, which each chunk reads rounded to T.
+OutputValues scan_in_chunks(const Problem& problem, Index chunk) {
+  const Index n = problem.dim("N"), p = problem.dim("P");
+  const std::vector<double> x = problem.input("x").values(), b = problem.input("B").values(),
+                            c = problem.input("C").values();
+  std::vector<double> state(n * p), rounding(n * p), y(x.size());
+  for (Index t = 0; t < problem.dim("tokens"); ++t) {
+    const double d = problem.input("dt").at(t), decay = std::exp(problem.input("A").at(0) * d);
+    for (Index i = 0; i < n * p; ++i) {
+      if (t % chunk == 0) rounding[i] = round_to(DType::BF16, state[i]) - state[i];
+      state[i] = decay * state[i] + d * b[t * n + i / p] * x[t * p + i % p];
+      y[t * p + i % p] += c[t * n + i / p] * (state[i] + (rounding[i] *= decay));
+    }
+  }
+  return {{"y", y}, {"final_state", state}};
+}
+
+TEST_CASE("small chunks are right where tokens resemble each other and C·B cancels") {
+  constexpr Index kTokens = 64, kState = 128;
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    Problem problem =
+        problem_of("ssm_scan/bf16/len=64,heads=1,groups=1,n=128,p=8,softplus=0,without=z+D+dt_bias/normal");
+    const auto near = [&](const char* name, Index width, auto mean_at) {
+      std::vector<double> values(kTokens * width);
+      for (Index i = 0; i < std::ssize(values); ++i)
+        values[i] = mean_at(i % width) * (1 + 0.05 * Random(seed).fork(name).normal(i));
+      problem.inputs[name] = Tensor::from_values(problem.type(name), values);
+    };
+    const Random random(seed);
+    near("x", 8, [&](Index i) { return random.normal(1000 + i); });
+    near("dt", 1, [](Index) { return 1e-3; });
+    near("B", kState, [&](Index i) { return random.normal(i); });
+    near("C", kState, [&](Index i) { return i % 2 == 0 ? random.normal(i + 1) : -random.normal(i - 1); });
+    for (const Index chunk : {4, 16, 32}) {
+      const Verdict verdict = judge_values(problem, scan_in_chunks(problem, chunk), {.diagnose = false});
+      CHECK_MESSAGE(!verdict.failed(), seed, " ", chunk, " ", verdict.reason());
+    }
+  }
+}
+
 TEST_CASE("the correctly rounded result passes every smoke case, and zeros would not") {
   for (const Op* op : select_ops({"ssm"})) {
     for (const Case& c : list_cases(*op, Suite::Smoke)) {

@@ -1,8 +1,8 @@
 // Building one problem from the tensors of another.
 #pragma once
 
-#include "kassay/reference/catalogue.h"
 #include "kassay/reference/cases/random.h"
+#include "kassay/reference/catalogue.h"
 #include "support/oracles.h"
 
 namespace kassay::test {

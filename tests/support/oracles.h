@@ -14,12 +14,12 @@ inline Problem problem_of(const std::string& id, std::uint64_t seed = 0) {
   return instantiate(parse_case(id), seed);
 }
 
-// By output and flat index. Elements that the kernel does not own are anything().
+// By output and flat index. Elements that the kernel does not own are unjudged().
 inline std::map<std::string, std::vector<Interval>> expectations(const Problem& problem,
                                                                  Variant variant = {}) {
   if (variant.convention.empty()) variant.convention = problem.op->conventions.front().name;
   std::map<std::string, std::vector<Interval>> all;
-  for (const auto& [name, type] : problem.outputs) all[name].resize(element_count(type.shape), anything());
+  for (const auto& [name, type] : problem.outputs) all[name].resize(element_count(type.shape), unjudged());
   const TensorMap no_outputs;
   const Oracle oracle = make_oracle(problem, variant, no_outputs);
   for (Index block = 0; block < oracle.blocks; ++block) {

@@ -1,6 +1,7 @@
 #include "kassay/harness/overlap.h"
 
 #include "kassay/harness/call/workset.h"
+#include "kassay/harness/process/activity.h"
 
 namespace kassay {
 namespace {
@@ -35,6 +36,7 @@ auto Overlap::start(Work work) -> std::future<decltype(work())> {
 }
 
 void Overlap::serve(const std::stop_token& stop) {
+  claim_thread();
   while (true) {
     std::unique_lock lock(mutex_);
     if (!arrived_.wait(lock, stop, [this] { return !queue_.empty(); })) return;
@@ -46,7 +48,7 @@ void Overlap::serve(const std::stop_token& stop) {
 }
 
 void Overlap::generate_ahead(const Job& job) {
-  if (!job.source) return;
+  if (!job.source || job.op->own) return;
   generated_id_ = job.id;
   generated_ = start([job] { return generate(job); });
 }
@@ -63,7 +65,8 @@ Job Overlap::with_inputs(Job job) {
 
 std::future<Verdict> Overlap::judge_ahead(const Problem& problem, const Observed& observed,
                                           JudgeOptions judging) {
-  if (problem.bytes() < kFewestBytes) return {};
+  // A user's reference may not be safe beside the kernel, and may run on its device.
+  if (problem.bytes() < kFewestBytes || problem.op->own) return {};
   judging.diagnose = false;
   // Copies, because a fault in the next run ends the case before this does.
   return start([problem, observed, judging] { return judge(problem, observed, judging); });

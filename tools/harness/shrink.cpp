@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <optional>
 #include <set>
 
-#include "kassay/compare/diagnosis/diagnosis.h"
 #include "kassay/compare/diagnosis/failure_groups.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
@@ -37,7 +37,7 @@ Case without(Case c, const std::string& name) {
 
 // What a setting that changes no input bits exercises; null for other settings.
 const char* topic_of(const std::string& name) {
-  if (name == "pad" || name.starts_with("stride.")) return "strides";
+  if (name == "pad" || name == "inner_stride" || name.starts_with("stride.")) return "strides";
   if (name == "offset" || name.starts_with("offset.")) return "unaligned addresses";
   if (name == "inplace") return "an output in place";
   if (name == "calls") return "calls queued back to back";
@@ -45,14 +45,17 @@ const char* topic_of(const std::string& name) {
   return name == "graph" ? "the replay of a graph" : nullptr;
 }
 
-// A hang would use up the budget with every try.
-bool can_be_varied(const CaseResult& failure) { return failure.verdict.findings.front().test != "timeout"; }
+// A hang would use up the budget with every try, and a kernel that has been called has no first call left.
+bool can_be_varied(const CaseResult& failure) {
+  const Finding& first = failure.verdict.findings.front();
+  return first.test != "timeout" && !first.message.starts_with("in the first call");
+}
 
 std::string blame(const Case& c, const RunCase& run, const Budget& budget) {
   // Twice, since a race may pass by luck.
   const auto passes = [&](const Case& variation) {
-    return budget.left() > 0 && run(variation, budget.left()).status == Status::Pass &&
-           run(variation, budget.left()).status == Status::Pass;
+    return budget.left() > 0 && run(variation, budget.left(), {}).status == Status::Pass &&
+           run(variation, budget.left(), {}).status == Status::Pass;
   };
   constexpr Index kModestStride = Index{1} << 20;
   std::vector<std::string> settings, topics;
@@ -95,10 +98,23 @@ std::string format_list(const std::vector<Index>& list) {
   return join(items, "+");
 }
 
+Suspects named_keys(const Verdict& verdict) {
+  Suspects keys;
+  for (const Cause& cause : verdict.grounds.causes) {
+    if (cause.stance == Stance::Predicts) keys.push_back(cause.key);
+  }
+  return keys;
+}
+
 class Shrinker {
  public:
   Shrinker(Case c, CaseResult failure, const RunCase& run, double seconds)
-      : case_(std::move(c)), best_(std::move(failure)), run_(run), budget_(seconds), tried_{case_.id()} {}
+      : case_(std::move(c)),
+        best_(std::move(failure)),
+        suspects_(named_keys(best_.verdict)),
+        run_(run),
+        budget_(seconds),
+        tried_{case_.id()} {}
 
   CaseResult run() {
     for (std::string before; before != case_.id() && budget_.left() > 0;) {
@@ -128,14 +144,13 @@ class Shrinker {
   [[nodiscard]] bool is_same_failure(const CaseResult& result) const {
     if (result.status != Status::Fail) return false;
     const Finding &first = best_.verdict.findings.front(), &other = result.verdict.findings.front();
-    const std::string cause = named_cause(best_.verdict);
     return first.test == other.test && first.tensor == other.tensor &&
-           (cause.empty() || cause == named_cause(result.verdict));
+           (suspects_.empty() || named_keys(result.verdict) == suspects_);
   }
 
   bool adopt(const Case& candidate) {
     if (budget_.left() <= 0 || !tried_.insert(candidate.id()).second) return false;
-    CaseResult result = run_(candidate, budget_.left());
+    CaseResult result = run_(candidate, budget_.left(), suspects_);
     if (!is_same_failure(result)) return false;
     case_ = candidate;
     best_ = std::move(result);
@@ -205,6 +220,7 @@ class Shrinker {
 
   Case case_;
   CaseResult best_;
+  Suspects suspects_;
   const RunCase& run_;
   Budget budget_;
   std::set<std::string> tried_;
@@ -220,6 +236,7 @@ void blame_run_settings(const Case& c, CaseResult& failure, const RunCase& run, 
   std::erase(lines, kNothingFits);
   lines.insert(lines.begin(), sentence);
   failure.verdict.diagnosis = join(lines, "\n");
+  failure.verdict.grounds.description.insert(0, sentence + "\n");
 }
 
 CaseResult shrink(Case c, CaseResult failure, const RunCase& run, double seconds) {
@@ -234,9 +251,10 @@ void shrink_failures(Report& report, const RunCase& run, double seconds) {
   for (std::size_t i = 0; i < groups.size() && budget.left() > 0; ++i) {
     const Budget share(std::max(budget.left() / static_cast<double>(groups.size() - i), kLeastShare));
     CaseResult& failure = report.cases[groups[i].cases.front()];
-    const Case c = parse_case(failure.id);
-    blame_run_settings(c, failure, run, share.left());
-    const CaseResult smallest = shrink(c, failure, run, share.left());
+    const std::optional<Case> c = case_of(failure);
+    if (!c) continue;
+    blame_run_settings(*c, failure, run, share.left());
+    const CaseResult smallest = shrink(*c, failure, run, share.left());
     if (smallest.id != failure.id) failure.smallest = {smallest.id, smallest.repro};
   }
 }

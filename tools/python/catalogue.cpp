@@ -17,11 +17,6 @@ void bind_declarations(nb::module_& module) {
       .def_prop_ro("optional", [](const TensorDeclaration& t) { return t.presence != Presence::Required; });
   nb::class_<Knob>(module, "Parameter")
       .def_ro("name", &Knob::name)
-      .def_prop_ro("default",
-                   [](const Knob& knob) -> std::optional<std::string> {
-                     if (knob.required || knob.fallback.empty()) return std::nullopt;
-                     return canonical_value(knob, knob.fallback);
-                   })
       .def("parse", [](const Knob& knob, const std::string& text) {
         const Values value{{knob.name, text}};
         if (knob.kind == Knob::Kind::Integer) return nb::cast(value.integer(knob.name));
@@ -33,16 +28,7 @@ void bind_declarations(nb::module_& module) {
       .def_ro("collective", &Op::collective)
       .def_ro("inputs", &Op::inputs, nb::rv_policy::copy)
       .def_ro("outputs", &Op::outputs, nb::rv_policy::copy)
-      .def_ro("parameters", &Op::parameters, nb::rv_policy::copy)
-      .def("preset_parameters", [](const Op& op, const std::string& convention) {
-        Words names;
-        const Library* library = find_library(convention);
-        for (const PresetRule& rule : op.presets) {
-          if (library == nullptr || rule.library != library->name) continue;
-          for (const auto& [name, text] : rule.parameters) names.push_back(name);
-        }
-        return names;
-      });
+      .def_ro("parameters", &Op::parameters, nb::rv_policy::copy);
   module.def(
       "find_op", [](const std::string& name) { return &find_op(name); }, nb::rv_policy::reference);
   module.def("select_ops", [](const Words& patterns) {

@@ -12,7 +12,7 @@ auto in_python(const Work& work) {
   try {
     return work();
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
+    if (!error.matches(PyExc_Exception)) throw Raised(error);
     const std::string text = nb::str(error.value()).c_str();
     const std::string first_line = text.substr(0, text.find('\n'));
     if (error.matches(PyExc_MemoryError)) throw device::OutOfMemory(first_line);

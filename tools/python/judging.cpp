@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/compare/report/json.h"
 #include "kassay/compare/report_text.h"
+#include "kassay/compare/traced/own_reference.h"
 #include "kassay/harness/files/files.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/formats/codec.h"
@@ -14,22 +16,6 @@
 
 namespace kassay::python {
 namespace {
-
-// By name: a dtype, and the bits as unsigned integers of its width.
-using Arrays = std::map<std::string, std::pair<std::string, nb::ndarray<nb::ro, nb::device::cpu>>>;
-
-TensorMap to_tensors(const Arrays& arrays) {
-  TensorMap tensors;
-  for (const auto& [name, typed] : arrays) {
-    const auto& [dtype, bits] = typed;
-    const TensorType type{parse_dtype(dtype), Shape(bits.shape_ptr(), bits.shape_ptr() + bits.ndim())};
-    if (bits.itemsize() != static_cast<std::size_t>(bytes_of(type.dtype)))
-      throw nb::type_error("the bits are not as wide as their dtype");
-    tensors[name] =
-        Tensor::view(type, bits.data(), Shape(bits.stride_ptr(), bits.stride_ptr() + bits.ndim()));
-  }
-  return tensors;
-}
 
 // Dense memory on its way to Python.
 struct Result {
@@ -50,6 +36,26 @@ struct Result {
   std::shared_ptr<std::byte> memory;
 };
 
+std::string format_meanings(const Op& op, std::vector<std::string> conventions, const SlotWords& words) {
+  conventions.resize(std::min(conventions.size(), kMostMeanings));
+  std::string text;
+  for (const std::string& name : conventions) {
+    const std::string meaning = meaning_of(name, op, words);
+    if (!meaning.empty()) text += "  " + name + ": " + meaning + ".\n";
+  }
+  return text;
+}
+
+SlotWords slots_of(const Op& op, TensorMap tensors, const TensorMap& more) {
+  tensors.insert(more.begin(), more.end());
+  SlotWords words;
+  for (const DTypeSlot& slot : op.slots) {
+    const auto tensor = tensors.find(tensor_of_slot(op, slot.name));
+    if (tensor != tensors.end()) words[slot.name] = name_of(tensor->second.dtype());
+  }
+  return words;
+}
+
 nb::tuple check_arrays(const Op& op, const Arrays& inputs, const Arrays& outputs, const Texts& parameters,
                        const JudgeOptions& judging) {
   const TensorMap given = to_tensors(inputs), produced = to_tensors(outputs);
@@ -58,7 +64,11 @@ nb::tuple check_arrays(const Op& op, const Arrays& inputs, const Arrays& outputs
     const nb::gil_scoped_release released;
     result.conclude(check(op, given, produced, to_values(parameters), judging));
   }
-  return nb::make_tuple(to_json(result), format_verdict(result.verdict));
+  const Verdict& verdict = result.verdict;
+  return nb::make_tuple(
+      to_json(result), format_verdict(verdict),
+      format_meanings(op, verdict.ok() ? verdict.conventions : std::vector{verdict.convention},
+                      slots_of(op, given, produced)));
 }
 
 using Parts = std::map<std::string, Result>;
@@ -118,22 +128,34 @@ nb::dict reference(const Op& op, const Arrays& inputs, const Texts& dtypes, cons
   return expected;
 }
 
-nb::dict case_inputs(const std::string& id, std::uint64_t seed) {
-  const Problem problem = instantiate(parse_case(id), seed);
-  nb::dict inputs;
-  for (const auto& [name, tensor] : problem.inputs) {
+}  // namespace
+
+nb::dict dense_copies(const TensorMap& tensors) {
+  nb::dict copies;
+  for (const auto& [name, tensor] : tensors) {
     const Result result(tensor.type());
     const Spans pieces = cut_up({{0, tensor.size()}}, Index{1} << 16);
     parallel_for(std::ssize(pieces), [&, &source = tensor](Index i) {
       const auto [begin, end] = pieces[i];
       source.read_bits(begin, end - begin, result.memory.get() + begin * bytes_of(source.dtype()));
     });
-    inputs[name.c_str()] = result.to_python();
+    copies[name.c_str()] = result.to_python();
   }
-  return inputs;
+  return copies;
 }
 
-}  // namespace
+TensorMap to_tensors(const Arrays& arrays) {
+  TensorMap tensors;
+  for (const auto& [name, typed] : arrays) {
+    const auto& [dtype, bits] = typed;
+    const TensorType type{parse_dtype(dtype), Shape(bits.shape_ptr(), bits.shape_ptr() + bits.ndim())};
+    if (bits.itemsize() != static_cast<std::size_t>(bytes_of(type.dtype)))
+      throw nb::type_error("the bits are not as wide as their dtype");
+    tensors[name] =
+        Tensor::view(type, bits.data(), Shape(bits.stride_ptr(), bits.stride_ptr() + bits.ndim()));
+  }
+  return tensors;
+}
 
 void bind_judging(nb::module_& module) {
   nb::class_<Tolerance>(module, "Tolerance").def(nb::init<double, double, double>());
@@ -141,15 +163,29 @@ void bind_judging(nb::module_& module) {
       .def(
           "__init__",
           [](JudgeOptions* self, const std::string& convention, const std::vector<std::string>& allow,
-             bool statistics, const std::optional<Tolerance>& tolerance) {
+             bool statistics, const std::optional<Tolerance>& tolerance, bool sample) {
             new (self) JudgeOptions{{convention, allow}, statistics, tolerance};
+            if (sample) self->sampling = Sampling::Large;
           },
-          nb::arg("convention"), nb::arg("allow"), nb::arg("statistics"), nb::arg("tolerance").none())
+          nb::arg("convention"), nb::arg("allow"), nb::arg("statistics"), nb::arg("tolerance").none(),
+          nb::arg("sample"))
       .def_rw("all_conventions", &JudgeOptions::all_conventions)
-      .def_prop_ro("convention", [](const JudgeOptions& judging) { return judging.policy.convention; });
+      .def_ro("diagnose", &JudgeOptions::diagnose)
+      .def_ro("suspects", &JudgeOptions::suspects)
+      .def_prop_ro("has_tolerance", [](const JudgeOptions& options) { return options.tolerance.has_value(); })
+      .def_rw("resolution", &JudgeOptions::resolution);
   module.def("check", check_arrays);
   module.def("reference", reference);
-  module.def("case_inputs", case_inputs);
+  module.def("meanings_for_a_reference", [](const std::vector<std::string>& conventions) {
+    Op op;
+    adopt_reference(op, nullptr);
+    return format_meanings(op, conventions, {});
+  });
+  module.def("truncation_advice",
+             [](bool bf16) { return allow_option(kTruncate) + "." + (bf16 ? note_on_interpreter() : ""); });
+  module.def("case_inputs", [](const std::string& id, std::uint64_t seed) {
+    return dense_copies(instantiate(parse_case(id), seed).inputs);
+  });
   module.def("case_dtypes", [](const std::string& id) {
     const Problem problem = instantiate(parse_case(id), 0);
     Texts dtypes;

@@ -1,15 +1,14 @@
 #include "target.h"
 
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/tuple.h>
+
 #include "device.h"
-#include "kassay/harness/omitted_output.h"
 
 namespace kassay::python {
 namespace {
 
-// An answer besides those of kassay_status. Its message is the output.
-constexpr int kOmitted = 3;
-
-kassay_status call_python(const nb::object& kernel, const PythonDevice& device, const kassay_call& call) {
+kassay_status call_python(const nb::object& kernel, const PythonDevice& device, const KernelCall& call) {
   const nb::gil_scoped_acquire held;
   const nb::dict tensors, parameters;
   for (const kassay_tensor& tensor : std::span(call.tensors, call.input_count + call.output_count)) {
@@ -20,22 +19,28 @@ kassay_status call_python(const nb::object& kernel, const PythonDevice& device, 
   }
   for (const kassay_parameter& parameter : std::span(call.parameters, call.parameter_count))
     parameters[parameter.name] = parameter.text;
-  const auto [status, message] = nb::cast<std::pair<int, std::string>>(
-      kernel(tensors, parameters, call.rank, call.world, reinterpret_cast<std::uintptr_t>(call.stream)));
-  if (status == kOmitted) throw OmittedOutput(message);
-  return kassay_refuse(&call, static_cast<kassay_status>(status), message.c_str());
+  try {
+    const auto [status, message, omitted] = nb::cast<std::tuple<int, std::string, std::set<std::string>>>(
+        kernel(tensors, parameters, call.rank, call.world, reinterpret_cast<std::uintptr_t>(call.stream)));
+    *call.omitted = omitted;
+    return kassay_refuse(&call, static_cast<kassay_status>(status), message.c_str());
+  } catch (const nb::python_error& error) {
+    throw Raised(error);
+  }
 }
 
 Kernel adopt_kernel(const nb::object& caller, const std::shared_ptr<PythonDevice>& device) {
   const nb::object declared = caller.attr("kernel");
   const auto is_set = [&](const char* name) { return nb::cast<bool>(nb::bool_(declared.attr(name))); };
   Kernel kernel{.run = [shared = share(caller),
-                        device](const kassay_call& call) { return call_python(*shared, *device, call); },
+                        device](const KernelCall& call) { return call_python(*shared, *device, call); },
                 .convention = nb::cast<std::string>(declared.attr("convention")),
-                .inplace = nb::cast<Texts>(declared.attr("inplace"))};
+                .inplace = nb::cast<Texts>(declared.attr("inplace")),
+                .takes = nb::cast<std::set<std::string>>(nb::set(caller.attr("takes")))};
   if (!is_set("deterministic")) kernel.flags |= KASSAY_NONDETERMINISTIC;
   if (is_set("may_alias")) kernel.flags |= KASSAY_MAY_ALIAS;
   if (is_set("graph")) kernel.flags |= KASSAY_CAPTURABLE;
+  if (is_set("inner_strides")) kernel.flags |= KASSAY_INNER_STRIDES;
   return kernel;
 }
 

@@ -2,21 +2,23 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "kassay/compare/report/json.h"
 #include "kassay/harness/call/digest.h"
 #include "kassay/harness/files/text_file.h"
+#include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay::cli {
 namespace {
 
+constexpr std::size_t kLargestReport = 1 << 30, kLargestList = 16 << 20;  // bytes
+
 template <class Parse>
-auto parse_file(const std::string& path, Parse parse) {
-  constexpr std::uintmax_t kMostBytes = 1 << 30;
-  if (std::filesystem::is_regular_file(path) && std::filesystem::file_size(path) > kMostBytes)
-    throw InputError(fmt::format("{} is over {}", path, format_bytes(kMostBytes)));
-  const std::string text = read_text_file(path);
+auto parse_file(const std::string& path, std::size_t most_bytes, Parse parse) {
+  const std::string text = read_text_file(path, most_bytes);
   try {
     return parse(text);
   } catch (const InputError& error) {
@@ -32,7 +34,7 @@ std::string sorted_list(std::vector<std::string> words) {
 }  // namespace
 
 Report read_report(const std::string& path) {
-  return parse_file(path, [](const std::string& text) {
+  return parse_file(path, kLargestReport, [](const std::string& text) {
     Report report = report_from_json(text);
     check_baseline(report);
     return report;
@@ -45,6 +47,11 @@ std::string describe_selection(const Arguments& arguments, bool gpu) {
   if (!arguments.cases_file.empty()) text += "file ";
   if (!selection.cases.empty()) return text + "--case " + digest_of(sorted_list(selection.cases));
   text += "--op " + sorted_list(selection.ops);
+  if (selection.model) {
+    std::vector<std::string> ids;
+    for (const Case& c : selection.model->cases) ids.push_back(c.id());
+    text += " --model " + digest_of(sorted_list(ids));
+  }
   if (selection.bench && !selection.suite) {
     text += gpu ? " on a GPU" : "";
   } else if (arguments.cases_file.empty()) {
@@ -62,7 +69,13 @@ std::string describe_selection(const Arguments& arguments, bool gpu) {
 Gate::Gate(const Arguments& arguments)
     : arguments_(arguments), options_{.bitwise = arguments.bitwise, .max_slowdown = arguments.max_slowdown} {
   if (arguments.baseline) baseline_ = read_report(*arguments.baseline);
-  if (!arguments.known_failures.empty()) known_ = parse_file(arguments.known_failures, parse_known_failures);
+  if (!arguments.known_failures.empty())
+    known_ = parse_file(arguments.known_failures, kLargestList, parse_known_failures);
+  if (!baseline_ || arguments.accept.empty()) return;
+  std::vector<std::string> ops = baseline_->ops();
+  for (const Op* op : select_ops({"all"})) ops.push_back(op->name);
+  options_.accepted = parse_file(arguments.accept, kLargestList,
+                                 [&](const std::string& text) { return parse_accepted(text, ops); });
 }
 
 void Gate::apply(Report& report) {
@@ -76,6 +89,21 @@ void Gate::apply(Report& report) {
   }
   report.gate = compare_with_baseline(report, *baseline_, options_);
   report.gate->baseline = arguments_.baseline.value_or("");
+}
+
+bool Gate::can_replace_baseline(const Report& report) const {
+  const auto part = [](const Report& run) {
+    return run.shard ? std::pair(run.shard->index, run.shard->count) : std::pair<Index, Index>(1, 1);
+  };
+  if (!baseline_) return true;
+  if (report.shard && part(report) != part(*baseline_)) return false;
+  const JudgeOptions &now = report.judging, &before = baseline_->judging;
+  if ((now.tolerance && !before.tolerance) || (before.statistics && !now.statistics)) return false;
+  // Under the same flags, a case that is gone has left the suite.
+  std::set<std::string_view> ran;
+  for (const CaseResult& result : report.cases) ran.insert(result.id);
+  return report.selection == baseline_->selection ||
+         std::ranges::all_of(baseline_->cases, [&](const CaseResult& old) { return ran.contains(old.id); });
 }
 
 }  // namespace kassay::cli

@@ -1,4 +1,4 @@
-// What --baseline and --known-failures add to a report.
+// What --baseline, --accept and --known-failures add to a report.
 #pragma once
 
 #include "kassay/compare/gate/gate.h"
@@ -14,11 +14,13 @@ std::string describe_selection(const Arguments& arguments, bool gpu);
 
 class Gate {
  public:
-  // Reads both files. Throws InputError.
+  // Reads their files. Throws InputError.
   explicit Gate(const Arguments& arguments);
 
   void leave_to_another_shard(const std::string& id) { options_.in_other_shards.insert(id); }
   void apply(Report& report);
+  // False if the baseline would lose cases, or bounds for a plain tolerance, or its statistics.
+  [[nodiscard]] bool can_replace_baseline(const Report& report) const;
 
  private:
   const Arguments& arguments_;

@@ -8,9 +8,10 @@
 namespace kassay::diagnosis {
 namespace {
 
-constexpr std::size_t kMostBlocks = 64;
 // With some dozens of hypotheses a case, this makes a match by chance rare.
 constexpr double kEnoughBits = 12;
+// For a hypothesis that leaves much of the output without a bound, as when a part overflows or is empty.
+constexpr double kAmpleBits = 48;
 constexpr double kMostBitsEach = 8;
 constexpr int kMostRepeats = 2;  // of one wrong value that count as evidence
 
@@ -21,40 +22,66 @@ class Evidence {
 
   void visit(const JudgedRun& run) {
     const OutputSurvey* output = failure_.find(run.expected.output);
-    if (output == nullptr || !output->failed) return;
+    if (output == nullptr) return;
     const Rounder round(output->type.dtype);
-    const Index first = run.expected.first;
     const Index per_rank = element_count(output->type.shape) / failure_.problem.world();
     const std::scoped_lock lock(mutex_);
-    for (auto sample = std::ranges::lower_bound(output->samples, first, {}, &Sample::flat);
-         sample != output->samples.end() && sample->flat < first + std::ssize(run.got); ++sample) {
-      const Index i = sample->flat - first;
-      if (sample->sigma > 0) {
+    for (const Sample& sample : output->samples_of(run.expected)) {
+      const Index i = sample.flat - run.expected.first;
+      const bool unjudged = run.expected.lo[i] == -kInfinity && run.expected.hi[i] == kInfinity;
+      // What follows an overflow has no bound, and there a value that is not finite is as foretold.
+      const bool is_lost = unjudged && !std::isfinite(sample.got);
+      lost_ += Index{is_lost && sample.wrong};
+      all_.count(unjudged && !is_lost);
+      if (sample.wrong) wrong_.count(unjudged && !is_lost);
+      if (!output->failed || unjudged) continue;
+      if (sample.sigma > 0 && std::isfinite(run.expected.exact[i])) {
         const double sigma = run.expected.sigma.empty() ? kInfinity : run.expected.sigma[i];
-        ++(sigma > 1.1 * sample->sigma ? noisier_ : as_noisy_);
+        // A hypothesis that makes a value larger makes its noise larger too.
+        const double growth = std::fmax(std::fabs(run.expected.exact[i] / sample.exact), 1);
+        ++(sigma > 1.1 * growth * sample.sigma ? noisier_ : as_noisy_);
       }
-      if (sample->wrong) weigh(*sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, round, per_rank);
+      if (sample.wrong) weigh(sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, round, per_rank);
     }
   }
 
   [[nodiscard]] Fit fit(const Trial& trial) const {
+    const Fit fit = fit_where_judged(trial);
+    if (all_.is_much_unjudged() || wrong_.is_much_unjudged())
+      return fit == Fit::Sharp && bits_ >= kAmpleBits ? fit : Fit::Blind;
+    return fit != Fit::Sharp && 4 * lost_ > wrong_.elements ? Fit::Blind : fit;
+  }
+
+ private:
+  [[nodiscard]] Fit fit_where_judged(const Trial& trial) const {
     if (admitting_ > excluding_ || noisier_ > as_noisy_) return Fit::Loose;
     // The noise limits leave room for a hypothesis that is only close.
-    bool was_noisy = false;
     for (std::size_t i = 0; i < trial.outputs.size() && i < failure_.trial.outputs.size(); ++i) {
       const auto &before = failure_.trial.outputs[i].noise, &after = trial.outputs[i].noise;
       if (!before || !after) continue;
       if (after->rms > 1.35 ||
           std::fabs(after->bias) > std::min(0.3 + 3 / std::sqrt(after->rows), after->bias_limit))
         return Fit::Chance;
-      was_noisy = was_noisy || before->rms > before->rms_limit ||
-                  std::fabs(before->bias) > before->bias_limit ||
-                  before->worst_row_rms > before->worst_row_limit;
     }
+    const bool was_noisy = std::ranges::any_of(failure_.trial.outputs, [](const OutputFigures& output) {
+      const auto& noise = output.noise;
+      return noise && (noise->rms > noise->rms_limit || std::fabs(noise->bias) > noise->bias_limit ||
+                       noise->worst_row_rms > noise->worst_row_limit);
+    });
     return bits_ >= kEnoughBits || was_noisy ? Fit::Sharp : Fit::Chance;
   }
 
- private:
+  // Of elements that were judged without the hypothesis.
+  struct Coverage {
+    Index elements = 0, unjudged = 0;
+
+    void count(bool is_unjudged) {
+      ++elements;
+      unjudged += Index{is_unjudged};
+    }
+    [[nodiscard]] bool is_much_unjudged() const { return 4 * unjudged > elements; }
+  };
+
   // The ranks of a collective hold copies of an element, which count once.
   void weigh(const Sample& sample, Interval legal, const Rounder& round, Index per_rank) {
     const double right = round(sample.exact);
@@ -71,15 +98,11 @@ class Evidence {
 
   const Failure& failure_;
   std::mutex mutex_;
+  Coverage all_, wrong_;
   std::map<std::uint64_t, std::set<Index>> repeats_;
-  Index admitting_ = 0, excluding_ = 0, noisier_ = 0, as_noisy_ = 0;
+  Index admitting_ = 0, excluding_ = 0, noisier_ = 0, as_noisy_ = 0, lost_ = 0;
   double bits_ = 0;
 };
-
-std::vector<Index> first_blocks(const Failure& failure, std::size_t most) {
-  return {failure.blocks.begin(),
-          failure.blocks.begin() + static_cast<Index>(std::min(most, failure.blocks.size()))};
-}
 
 // Whether a run has an error so large that no other way of rounding could remove it.
 bool is_far_off(const JudgedRun& run) {
@@ -98,7 +121,7 @@ Fit weigh(const Failure& failure, const Problem& problem, const Observed& observ
   const Trial trial = run_trial(problem, observed, variant, failure.options,
                                 {.stop_at_first_wrong = true,
                                  .visit = [&](const JudgedRun& run) { evidence.visit(run); },
-                                 .blocks = first_blocks(failure, kMostBlocks)});
+                                 .blocks = failure.worst_blocks(kMostBlocks)});
   if (!trial.ok()) return Fit::None;
   if (trial.judged_share < 1 &&
       !run_trial(problem, observed, variant, failure.options, {.stop_at_first_wrong = true}).ok()) {
@@ -116,7 +139,7 @@ Outcome probe(const Failure& failure, const Problem& problem, const Observed& ob
     for (const Variant& variant : variants) {
       std::atomic<bool> far_off = false;
       const auto visit = [&](const JudgedRun& run) { far_off = far_off || is_far_off(run); };
-      const TrialOptions worst_block{.visit = visit, .blocks = first_blocks(failure, 1)};
+      const TrialOptions worst_block{.visit = visit, .blocks = failure.worst_blocks(1)};
       const bool passes = run_trial(problem, observed, variant, failure.options, worst_block).ok();
       if (far_off) break;
       const Fit fit = passes ? weigh(failure, problem, observed, variant) : Fit::None;

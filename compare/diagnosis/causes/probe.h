@@ -8,8 +8,12 @@
 
 namespace kassay::diagnosis {
 
+// Enough to weigh a hypothesis on. It must still pass on all.
+inline constexpr std::size_t kMostBlocks = 64;
+
 enum class Fit : std::uint8_t {
   None,
+  Blind,   // The output passes, because the hypothesis leaves it unjudged.
   Chance,  // The output passes, but too little of it was wrong for that to mean much.
   Loose,   // It passes, but so would the right answer: the hypothesis only widens the bound.
   Sharp    // The hypothesis predicts the wrong values.

@@ -3,84 +3,88 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
-#include "kassay/compare/diagnosis/parameter_fit.h"
-#include "kassay/compare/diagnosis/causes/probe.h"
-#include "kassay/reference/support/input_error.h"
+#include "kassay/compare/diagnosis/causes/hearing.h"
+#include "kassay/compare/diagnosis/causes/parameter_fit.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay::diagnosis {
 namespace {
 
-// One code, such as the largest, reads as a legal value in several formats.
-bool has_varied_wrong_values(const OutputSurvey& output) {
-  constexpr std::size_t kFewest = 6;
-  std::vector<double> values;
-  for (const Sample& sample : output.samples) {
-    if (sample.wrong && std::isfinite(sample.got) && !contains(values, sample.got))
-      values.push_back(sample.got);
-    if (values.size() == kFewest) return true;
-  }
-  return false;
-}
+using Kind = Suspect::Kind;
 
-// A doc string as part of a sentence.
-std::string as_clause(std::string doc) {
-  if (doc.ends_with('.')) doc.pop_back();
-  if (doc.size() > 1 && std::isupper(doc[1]) == 0) doc[0] = static_cast<char>(std::tolower(doc[0]));
-  return doc;
-}
-
-// The problem as its caller would have had to pose it; nothing if the op refuses that.
-std::optional<Problem> reposed(const Problem& altered) {
-  try {
-    return make_problem(*altered.op,
-                        {altered.inputs, altered.parameters, altered.outputs, {}, altered.slots});
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
+void withhold(Cause& cause) { cause = {cause.key, Stance::Fits, "", cause.instead_of}; }
 
 class Search {
  public:
   Search(const Failure& failure, bool only_factors)
-      : failure_(failure),
-        problem_(failure.problem),
-        op_(*problem_.op),
-        only_factors_(only_factors),
-        unpinned_{"", resolve_policy(failure.options.policy, problem_).allow},
-        variants_(variants_of(unpinned_)) {}
+      : failure_(failure), problem_(failure.problem), op_(*problem_.op), only_factors_(only_factors) {}
 
-  // From the most particular kind of cause to the most general. The first kind that fits ends the search.
+  // From the most particular kind of cause to the most general. The first kind that is named ends the search.
   Causes run() {
-    for (const auto step : {&Search::try_conventions, &Search::try_bugs_and_allowances, &Search::try_formats,
+    for (const auto step : {&Search::try_conventions, &Search::try_bugs, &Search::try_types,
                             &Search::try_choices, &Search::try_inputs, &Search::try_numbers}) {
       (this->*step)();
-      if (!causes_.named.empty()) break;
+      if (first_that(Stance::Predicts) != nullptr) break;
     }
-    return causes_;
+    try_allowances();
+    keep_best_hints();
+    Causes causes;
+    for (const Testimony& testimony : heard_) causes.found.push_back(testimony.cause);
+    const Testimony* lead = first_that(Stance::Predicts);
+    if (lead == nullptr) lead = first_that(Stance::Suggests);
+    if (lead != nullptr) causes.accepted = accepted_like(*lead);
+    return causes;
   }
 
  private:
-  // Ties are rare, so the way that they round is left as the closest variant has it.
-  [[nodiscard]] std::vector<Variant> variants_of(const Policy& policy) const {
-    std::vector<Variant> variants;
-    for (const std::vector<Variant>& group : accepted_variants(problem_, policy)) {
+  // Null if the output does not pass with the suspect. Valid until the next call.
+  Testimony* hear(const Suspect& suspect) {
+    std::optional<Testimony> testimony = question(failure_, suspect);
+    return testimony ? &heard_.emplace_back(std::move(*testimony)) : nullptr;
+  }
+
+  bool names(const Suspect& suspect) {
+    const Testimony* testimony = hear(suspect);
+    return testimony != nullptr && testimony->cause.stance == Stance::Predicts;
+  }
+
+  [[nodiscard]] const Testimony* first_that(Stance stance) const {
+    const auto found = std::ranges::find(heard_, stance, [](const Testimony& t) { return t.cause.stance; });
+    return found == heard_.end() ? nullptr : &*found;
+  }
+
+  static Kind kind_of(const Testimony& testimony) { return Suspect::parse(testimony.cause.key).kind; }
+
+  [[nodiscard]] bool offers(Kind kind) const {
+    return std::ranges::any_of(
+        heard_, [&](const Testimony& t) { return t.cause.is_offered() && kind_of(t) == kind; });
+  }
+
+  // A wider bound would hide what a convention, a parameter or one factor explains.
+  void keep_best_hints() {
+    const bool has_better = offers(Kind::Convention) || offers(Kind::Parameter);
+    for (Testimony& testimony : heard_) {
+      const bool only_widens = kind_of(testimony) == Kind::Allowance || kind_of(testimony) == Kind::Bug;
+      // Truncation alone predicts a factor. With another allowance it admits one of several steps.
+      const bool hides_factor = only_factors_ && (Suspect::parse(testimony.cause.key).name != kTruncate ||
+                                                  !testimony.variant.switches.empty());
+      if ((has_better || hides_factor) && only_widens && testimony.cause.stance == Stance::Suggests)
+        withhold(testimony.cause);
+    }
+  }
+
+  [[nodiscard]] std::optional<Variant> accepted_like(const Testimony& testimony) const {
+    std::vector<std::string> modifiers = testimony.variant.modifiers();
+    std::erase(modifiers, Suspect::parse(testimony.cause.key).name);
+    for (const std::vector<Variant>& group : accepted_variants(problem_, failure_.options.policy)) {
       for (const Variant& variant : group) {
-        if (!contains(variant.modifiers(), kTiesAway) || contains(failure_.variant.modifiers(), kTiesAway))
-          variants.push_back(variant);
+        if (variant.convention == testimony.variant.convention && variant.modifiers() == modifiers)
+          return variant;
       }
     }
-    return variants;
-  }
-
-  [[nodiscard]] Outcome test(const std::vector<Variant>& variants) const {
-    return probe(failure_, problem_, failure_.observed, variants);
-  }
-
-  void name_if_sharp(const std::optional<Problem>& problem, const std::string& sentence) {
-    if (problem && probe(failure_, *problem, failure_.observed, variants_).fit == Fit::Sharp)
-      causes_.named.push_back(sentence);
+    return std::nullopt;
   }
 
   // Whether the wrong elements hold so few values that a degenerate input would give them too.
@@ -100,186 +104,100 @@ class Search {
     });
   }
 
+  // So few that some value of a free parameter fits them, whatever the fault.
+  [[nodiscard]] bool has_few_wrong() const {
+    constexpr Index kFewest = 16;
+    Index wrong = 0;
+    for (const OutputSurvey& output : failure_.outputs) wrong += output.wrong.count();
+    return wrong > 0 && wrong < kFewest &&
+           std::ranges::none_of(failure_.trial.findings,
+                                [](const Finding& f) { return f.test == "noise" || f.test == "bias"; });
+  }
+
+  // Of several that fit, the plainest is offered.
   void try_conventions() {
     if (resolve_policy(failure_.options.policy, problem_).conventions.empty()) return;
-    std::vector<Variant> variants;
-    for (const std::vector<Variant>& group : accepted_variants(problem_, unpinned_))
-      variants.insert(variants.end(), group.begin(), group.end());
-    std::ranges::stable_sort(variants, {}, [](const Variant& variant) { return variant.modifiers().size(); });
-    const Outcome outcome = test(variants);
-    if (outcome.fit == Fit::None) return;
-    const std::string which =
-        fmt::format("the convention {}, not {}.", outcome.variant.name(), failure_.options.policy.convention);
-    if (outcome.fit == Fit::Sharp) return causes_.named.push_back("Matches " + which);
-    causes_.hints.push_back("Passes under " + which);
-    passes_as_it_is_ = true;
+    for (const Behaviour& convention : op_.conventions) hear({Kind::Convention, convention.name});
+    std::ranges::stable_sort(heard_, {}, [](const Testimony& t) {
+      return std::pair(t.cause.stance, t.variant.modifiers().size());
+    });
+    for (std::size_t i = 1; i < heard_.size(); ++i) withhold(heard_[i].cause);
   }
 
-  void try_bugs_and_allowances() {
+  void try_bugs() {
     if (is_blank()) return;
-    for (const Behaviour& bug : op_.known_bugs) {
-      std::vector<Variant> variants = variants_;
-      for (Variant& variant : variants) variant.switches.push_back(bug.name);
-      const Fit fit = test(variants).fit;
-      if (fit == Fit::Sharp)
-        causes_.named.push_back(bug.doc.starts_with("Matches") ? bug.doc : "Matches a known bug: " + bug.doc);
-      if (fit == Fit::Loose && !passes_as_it_is_) {
-        causes_.hints.push_back(
-            fmt::format("Within the error of the known bug {} ({}), which only widens the bound.", bug.name,
-                        as_clause(bug.doc)));
-      }
-    }
-    try_allowance({kTruncate, "The store truncates."});
-    for (const Behaviour& allowance : op_.allowances) try_allowance(allowance);
+    for (const Behaviour& bug : op_.known_bugs) hear({Kind::Bug, bug.name});
   }
 
-  void try_allowance(const Behaviour& allowance) {
-    if (contains(unpinned_.allow, allowance.name)) return;
-    Policy lenient = unpinned_;
-    lenient.allow.push_back(allowance.name);
-    std::vector<Variant> variants = variants_of(lenient);
-    std::erase_if(variants,
-                  [&](const Variant& variant) { return !contains(variant.modifiers(), allowance.name); });
-    const Fit fit = test(variants).fit;
-    const std::string clause = as_clause(allowance.doc);
-    if (fit == Fit::Sharp) {
-      causes_.named.push_back(fmt::format("Matches if {}: --allow {}.", clause, allowance.name));
-    } else if (fit != Fit::None && !passes_as_it_is_) {
-      causes_.hints.push_back(fmt::format("Passes with --allow {} ({}), {}.", allowance.name, clause,
-                                          fit == Fit::Loose
-                                              ? "which only widens the bound"
-                                              : "but the errors are too few to show that as the cause"));
-    }
-  }
-
-  // The right values, stored in another format of the same width.
-  void try_formats() {
+  // The right values, stored in another type.
+  void try_types() {
+    if (is_blank() || names({Kind::Widened, "bf16"}) || names({Kind::Widened, "f16"})) return;
     for (const OutputSurvey& output : failure_.outputs) {
-      if (!output.failed || !problem_.outputs.contains(output.name) || !has_varied_wrong_values(output))
-        continue;
-      for (const DType other :
-           {DType::E4M3FN, DType::E4M3FNUZ, DType::E5M2, DType::E5M2FNUZ, DType::F16, DType::BF16}) {
-        const DType declared = output.type.dtype;
-        if (other == declared || bytes_of(other) != bytes_of(declared) || !fits_format(output, other))
-          continue;
-        causes_.named.push_back(fmt::format("Matches if the codes of {} are {}, not {}.", output.name,
-                                            name_of(other), name_of(declared)));
+      if (!output.failed) continue;
+      for (const char* other : {"e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "f16", "bf16"}) {
+        if (hear({Kind::Format, output.name, other}) == nullptr)
+          hear({Kind::FormatAndLimit, output.name, other});
       }
     }
-  }
-
-  [[nodiscard]] bool fits_format(const OutputSurvey& output, DType other) const {
-    Problem problem = problem_;
-    problem.outputs.at(output.name).dtype = other;
-    for (auto& [slot, dtype] : problem.slots) {
-      if (dtype == output.type.dtype && bytes_of(dtype) == 1) dtype = other;
-    }
-    Observed observed = failure_.observed;
-    observed.outputs.at(output.name) = observed.outputs.at(output.name).viewed_as(problem.type(output.name));
-    // Read in the other format the output is right, so there are no wrong values for it to predict.
-    const auto passes = [&] { return probe(failure_, problem, observed, variants_).fit != Fit::None; };
-    if (passes()) return true;
-    // A limit that was the format's largest value may have gone with the format.
-    for (const Knob& knob : op_.parameters) {
-      if (knob.kind != Knob::Kind::Real || !problem.parameters.has(knob.name)) continue;
-      if (problem.parameters.real(knob.name) != format_of(output.type.dtype).max) continue;
-      problem.parameters.set(knob.name, format_of(other).max);
-      return passes();
-    }
-    return false;
   }
 
   // Other values of words and flags.
   void try_choices() {
     for (const Knob& knob : op_.parameters) {
-      if (!problem_.parameters.has(knob.name)) continue;
       const bool is_flag = knob.kind == Knob::Kind::Integer && knob.min == 0 && knob.max == 1;
-      const std::string& given = problem_.parameters.word(knob.name);
-      for (const std::string& choice : is_flag ? std::vector<std::string>{"0", "1"} : knob.choices) {
-        if (choice == given) continue;
-        Problem problem = problem_;
-        problem.parameters.set(knob.name, choice);
-        name_if_sharp(reposed(problem),
-                      fmt::format("Matches with {} = {}, not {}.", knob.name, choice, given));
-      }
+      for (const std::string& choice : is_flag ? std::vector<std::string>{"0", "1"} : knob.choices)
+        hear({Kind::Parameter, knob.name, choice});
     }
   }
 
   void try_inputs() {
     if (is_degenerate()) return;
     for (const TensorDeclaration& input : op_.inputs) {
-      if (!problem_.has(input.name)) continue;
-      const std::size_t before = causes_.named.size();
-      if (input.presence != Presence::Required) {
-        Problem problem = problem_;
-        problem.inputs.erase(input.name);
-        name_if_sharp(reposed(problem), fmt::format("Matches if {} is ignored.", input.name));
+      for (const std::string& fault : input_faults()) {
+        if (names({Kind::Input, input.name, fault})) break;
       }
-      if (causes_.named.size() == before && !format_of(problem_.dtype(input.name)).is_integer())
-        try_altered(input.name);
     }
-  }
-
-  void try_altered(const std::string& name) {
-    struct Alteration {
-      const char* phrase;
-      double (*apply)(double);
-    };
-    const Tensor& input = problem_.input(name);
-    for (const Alteration alteration : {Alteration{"is ignored, as if it were 0", [](double) { return 0.0; }},
-                                        Alteration{"is ignored, as if it were 1", [](double) { return 1.0; }},
-                                        Alteration{"is negated", [](double x) { return -x; }}}) {
-      Problem problem = problem_;
-      problem.inputs[name] = Tensor::generated(input.type(), [&](Index first, std::span<double> values) {
-        input.read(first, values);
-        std::ranges::transform(values, values.begin(), alteration.apply);
-      });
-      name_if_sharp(problem, fmt::format("Matches if {} {}.", name, alteration.phrase));
-    }
-    if (input.dtype() != DType::F32) return;  // A 16-bit reciprocal would be too coarse.
-    Problem problem = problem_;
-    problem.inputs[name] = Tensor::generated(input.type(), [&](Index first, std::span<double> values) {
-      input.read(first, values);
-      for (double& value : values) value = 1 / value;
-    });
-    name_if_sharp(problem,
-                  fmt::format("Matches if {} is inverted: a product and a quotient are mixed up.", name));
   }
 
   void try_numbers() {
+    const bool varied = std::ranges::any_of(failure_.outputs, &OutputSurvey::has_varied_wrong_values);
     for (const Knob& knob : op_.parameters) {
       if (knob.kind != Knob::Kind::Real || !problem_.parameters.has(knob.name)) continue;
-      const auto fitted = fit_parameter(failure_, knob, variants_);
-      if (!fitted) continue;
-      const std::string which =
-          fmt::format("{} = {}, not {}", knob.name, fitted->values, problem_.parameters.word(knob.name));
-      // With enough digits a floor or a limit can be tuned to any one wrong value.
-      const bool is_tuned =
-          !fitted->is_short && std::ranges::none_of(failure_.outputs, has_varied_wrong_values);
-      if (fitted->is_round || !(only_factors_ || is_tuned)) {
-        causes_.named.push_back(fmt::format("Matches with {}.", which));
-      } else {
-        causes_.hints.push_back(
-            fmt::format("Passes with {}, but that value may be tuned to another fault.", which));
+      for (const FittedValue& fitted : fit_parameter(failure_, knob)) {
+        Testimony* testimony = hear({Kind::Parameter, knob.name, fmt::format("{}", fitted.value)});
+        // With enough digits a floor or a limit can be tuned to any one wrong value.
+        const bool may_be_tuned = !fitted.is_round && (only_factors_ || !(fitted.is_short || varied));
+        if (testimony == nullptr) continue;
+        Cause& cause = testimony->cause;
+        if (!fitted.is_round && has_few_wrong()) withhold(cause);
+        if (!may_be_tuned || !cause.is_offered()) continue;
+        cause.stance = Stance::Suggests;
+        cause.sentence =
+            fmt::format("Passes with {} = {}, not {}, but that value may be tuned to another fault.",
+                        knob.name, fitted.value, cause.instead_of);
       }
     }
+  }
+
+  // Last, since to allow one hides whatever else is as small. Only a known bug is no better a cause.
+  void try_allowances() {
+    const Testimony* named = first_that(Stance::Predicts);
+    if (is_blank() || (named != nullptr && kind_of(*named) != Kind::Bug)) return;
+    hear({Kind::Allowance, kTruncate});
+    for (const Behaviour& allowance : op_.allowances) hear({Kind::Allowance, allowance.name});
   }
 
   const Failure& failure_;
   const Problem& problem_;
   const Op& op_;
   bool only_factors_;
-  Policy unpinned_;
-  std::vector<Variant> variants_;
-  bool passes_as_it_is_ = false;  // under another convention
-  Causes causes_;
+  std::vector<Testimony> heard_;
 };
 
 }  // namespace
 
 Causes find_causes(const Failure& failure, bool only_factors) {
-  const auto has_unwritten = [](const OutputSurvey& output) { return output.unwritten.count() > 0; };
-  return std::ranges::any_of(failure.outputs, has_unwritten) ? Causes() : Search(failure, only_factors).run();
+  return failure.has_unwritten() ? Causes() : Search(failure, only_factors).run();
 }
 
 }  // namespace kassay::diagnosis

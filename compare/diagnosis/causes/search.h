@@ -1,16 +1,18 @@
-// The causes that a failure could have: each is an altered op whose oracle the output might pass.
+// Looks for the causes that one failure could have: each is an altered op whose oracle the output passes.
 #pragma once
 
-#include <string>
+#include <optional>
 #include <vector>
 
+#include "kassay/compare/diagnosis/grounds.h"
 #include "kassay/compare/diagnosis/survey.h"
 
 namespace kassay::diagnosis {
 
 struct Causes {
-  std::vector<std::string> named;  // Each predicts the wrong values.
-  std::vector<std::string> hints;  // The output passes with each, which does not show that it is the cause.
+  std::vector<Cause> found;  // all that fit, offered or not
+  // The accepted variant that rounds as the first cause on offer needs.
+  std::optional<Variant> accepted;
 };
 
 // `only_factors`: every wrong output is off by one factor, which many a parameter can be tuned to give.

@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <set>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay::diagnosis {
 namespace {
+
+constexpr const char* kPattern = "the pattern";
+constexpr const char* kSpecials = "an input holds NaN or an infinity";
 
 // A case as words and numbers by name. A single number is a list of one.
 struct Traits {
@@ -18,8 +22,9 @@ struct Traits {
 };
 
 Traits traits_of(const Case& c) {
-  Traits traits{{{"the pattern", c.pattern}}};
-  for (std::size_t i = 0; i < c.dtypes.size(); ++i) traits.words[c.op->slots[i].name] = name_of(c.dtypes[i]);
+  Traits traits{{{kPattern, c.pattern}}};
+  for (std::size_t i = 0; i < c.dtypes.size(); ++i)
+    traits.words[tensor_of_slot(*c.op, c.op->slots[i].name)] = name_of(c.dtypes[i]);
   const Values values = c.values();
   for (const auto* knobs : {&c.op->settings, &c.op->parameters}) {
     for (const Knob& knob : *knobs) {
@@ -43,13 +48,14 @@ Traits traits_of(const Case& c) {
   }
   if (contains(c.tags, "strided")) traits.facts.insert("a tensor is strided");
   if (contains(c.tags, "unaligned")) traits.facts.insert("a tensor is unaligned");
-  if (contains(c.tags, "specials")) traits.facts.insert("an input holds NaN or an infinity");
+  if (contains(c.tags, "specials")) traits.facts.insert(kSpecials);
   return traits;
 }
 
 // True of every failing case.
 struct Condition {
   std::string text;
+  std::string trait;
   std::vector<bool> passing;  // which passing cases meet it too
 };
 
@@ -60,18 +66,29 @@ class Conditions {
     for (const Case& c : passing) passing_.push_back(traits_of(c));
     // The plainest kinds first: of two that fit equally the earlier is shown.
     for (const std::string& fact : failing_.front().facts)
-      add(fact, [&](const Traits& traits) { return traits.facts.contains(fact); });
+      add(fact, fact, [&](const Traits& traits) { return traits.facts.contains(fact); });
     for (const auto& [name, word] : failing_.front().words) add_choice(name);
     for (const auto& [name, list] : failing_.front().numbers) add_remainders(name);
     for (const auto& [name, list] : failing_.front().numbers) add_limits(name);
+    for (const auto& [name, list] : failing_.front().numbers) add_multiples(name);
   }
 
   [[nodiscard]] const std::vector<Condition>& all() const { return conditions_; }
 
+  // The values that the failing cases have of a size; none if the trait is no size.
+  [[nodiscard]] std::set<std::vector<Index>> sizes(const std::string& trait) const {
+    std::set<std::vector<Index>> values;
+    for (const Traits& traits : failing_) {
+      if (traits.numbers.contains(trait)) values.insert(traits.numbers.at(trait));
+    }
+    return values;
+  }
+
  private:
-  void add(const std::string& text, const std::function<bool(const Traits&)>& holds) {
+  void add(const std::string& trait, const std::string& text,
+           const std::function<bool(const Traits&)>& holds) {
     if (!std::ranges::all_of(failing_, holds)) return;
-    Condition condition{text};
+    Condition condition{text, trait};
     for (const Traits& traits : passing_) condition.passing.push_back(holds(traits));
     if (contains(condition.passing, false)) conditions_.push_back(std::move(condition));
   }
@@ -81,7 +98,7 @@ class Conditions {
     const auto is_list = [&](const Traits& t) {
       return t.numbers.contains(name) && t.numbers.at(name).size() > 1;
     };
-    add(fmt::format("{}{} {}", std::ranges::any_of(failing_, is_list) ? "some " : "", name, text),
+    add(name, fmt::format("{}{} {}", std::ranges::any_of(failing_, is_list) ? "some " : "", name, text),
         [&](const Traits& t) {
           return t.numbers.contains(name) &&
                  std::ranges::any_of(t.numbers.at(name), [&](Index value) { return holds(value, t); });
@@ -95,7 +112,7 @@ class Conditions {
         words.push_back(traits.words.at(name));
     }
     if (words.size() > 3 || 2 * words.size() > failing_.size()) return;
-    add(fmt::format("{} is {}", name, join(words, " or ")),
+    add(name, fmt::format("{} is {}", name, join(words, " or ")),
         [&](const Traits& t) { return t.words.contains(name) && contains(words, t.words.at(name)); });
   }
 
@@ -106,6 +123,10 @@ class Conditions {
       add_for_some(name, fmt::format("% {} == 0", granule),
                    [&](Index v, const Traits&) { return v % granule == 0; });
     }
+    add_for_some(name, "is no power of two", [](Index v, const Traits&) { return (v & (v - 1)) != 0; });
+  }
+
+  void add_multiples(const std::string& name) {
     for (const auto& entry : failing_.front().numbers) {
       const std::string& other = entry.first;
       add_for_some(name, fmt::format("% {} != 0", other), [&](Index value, const Traits& t) {
@@ -114,7 +135,6 @@ class Conditions {
                value % divisor->second.front() != 0;
       });
     }
-    add_for_some(name, "is no power of two", [](Index v, const Traits&) { return (v & (v - 1)) != 0; });
   }
 
   void add_limits(const std::string& name) {
@@ -138,6 +158,9 @@ Index count_meeting_both(const Condition& a, const Condition& b) {
   for (std::size_t i = 0; i < a.passing.size(); ++i) count += Index{a.passing[i] && b.passing[i]};
   return count;
 }
+
+// The most that may be left to chance for a single condition.
+constexpr double kChanceOfOne = 2e-3;
 
 // The chance that so many failures, put among all cases at random, all fall within `meeting` more.
 double chance_of(Index failing, Index meeting, Index passing) {
@@ -163,7 +186,7 @@ std::string describe_when(const std::vector<Case>& failing, const std::vector<Ca
   }
   if (best == nullptr) return "";
   const Index meeting = count_meeting_both(*best, *best);
-  if (meeting == 0) return is_telling(0, 2e-3) ? "whenever " + best->text : "";
+  if (meeting == 0) return is_telling(0, kChanceOfOne) ? "whenever " + best->text : "";
   for (const Condition& a : conditions.all()) {
     for (const Condition& b : conditions.all()) {
       if (count_meeting_both(a, b) == 0 && is_telling(0, 1e-6))
@@ -172,6 +195,19 @@ std::string describe_when(const std::vector<Case>& failing, const std::vector<Ca
   }
   return is_telling(meeting, 1e-3) ? fmt::format("only when {} ({} such cases pass)", best->text, meeting)
                                    : "";
+}
+
+bool may_take_other_paths(const std::vector<Case>& some, const std::vector<Case>& others) {
+  const Conditions conditions(some, others);
+  // Some range or remainder fits any one or two sizes.
+  constexpr std::size_t kFewestSizes = 3;
+  const bool is_telling = chance_of(std::ssize(some), 0, std::ssize(others)) < kChanceOfOne;
+  return std::ranges::any_of(conditions.all(), [&](const Condition& condition) {
+    if (contains(condition.passing, true) || condition.trait == kPattern || condition.trait == kSpecials)
+      return false;
+    const std::size_t sizes = conditions.sizes(condition.trait).size();
+    return sizes == 0 || (sizes >= kFewestSizes && is_telling);
+  });
 }
 
 }  // namespace kassay::diagnosis

@@ -1,4 +1,4 @@
-// What the failing cases of an op have in common that the passing ones lack.
+// What some cases of an op have in common that others lack.
 #pragma once
 
 #include <string>
@@ -8,7 +8,11 @@
 
 namespace kassay::diagnosis {
 
-// "whenever n % 8 != 0" if no passing case meets the condition, "only when T is f16" if few do, or nothing.
+// "whenever n % 8 != 0" if no passing case meets the condition, "only when x is f16" if few do, or nothing.
 std::string describe_when(const std::vector<Case>& failing, const std::vector<Case>& passing);
+
+// Whether a kernel could take one path for all of `some` and another for all of `others`: by a type, a
+// layout, a parameter or a range of sizes, but not by the data.
+bool may_take_other_paths(const std::vector<Case>& some, const std::vector<Case>& others);
 
 }  // namespace kassay::diagnosis

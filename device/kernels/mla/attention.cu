@@ -52,6 +52,11 @@ bool has_many_rows(const kassay_call* call) {
   return q.shape[0] * q.shape[1] > 32 * tensor(call, "kv_last_page_lens").shape[0];
 }
 
+// sm_86, sm_89 and sm_120 have too little shared memory for a wide block.
+bool suits_wide_blocks(const kassay_call* call) {
+  return has_many_rows(call) && sizeof(WideBlock<F16>::Shared) <= max_shared_bytes();
+}
+
 template <class Block, class T>
 kassay_status launch_blocks(const kassay_call* call, Attention<T> a,
                             void (*kernel)(Attention<T>) = attend<Block, T>) {
@@ -83,8 +88,8 @@ kassay_status launch_attention(const kassay_call* call, const Results& to, bool 
     if (has_many_rows(call) && suits_hopper(a))
       return launch_blocks<HopperBlock<T>>(call, a, attend_on_hopper<T>);
 #endif
-    return has_many_rows(call) ? launch_blocks<WideBlock<T>>(call, a)
-                               : launch_blocks<NarrowBlock<T>>(call, a);
+    return suits_wide_blocks(call) ? launch_blocks<WideBlock<T>>(call, a)
+                                   : launch_blocks<NarrowBlock<T>>(call, a);
   });
 }
 
@@ -107,7 +112,7 @@ std::int64_t choose_splits(const kassay_call* call) {
   constexpr std::int64_t kFewestKeys = 4 * kKeys, kMostSplits = 128;
   const kassay_tensor& q = tensor(call, "q");
   const std::int64_t sequences = greater(tensor(call, "kv_last_page_lens").shape[0], 1);
-  const bool wide = is_full_width(call) && has_many_rows(call);
+  const bool wide = is_full_width(call) && suits_wide_blocks(call);
   const std::int64_t blocks =
       greater(ceil_div(q.shape[0] * q.shape[1], wide ? WideBlock<F16>::kRows : kTile), sequences);
   const std::int64_t room = multiprocessor_count() * (wide ? 1 : 2);

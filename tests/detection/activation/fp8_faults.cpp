@@ -61,7 +61,7 @@ const Specimens kFaults({
                 [](const Operands& o, float product) {
                   return round_to(o.x.dtype, std::clamp(product / o.scale, -o.qmax, o.qmax));
                 }},
-     "rounded to T, then to Q"},
+     "f16, then to e"},
 });
 
 }  // namespace

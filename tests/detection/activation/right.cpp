@@ -77,11 +77,15 @@ constexpr Intrinsics kLarger{Nudge::Larger}, kSmaller{Nudge::Smaller}, kMixed{Nu
 const Declaration kInPlace{.flags = KASSAY_CAPTURABLE | KASSAY_MAY_ALIAS};
 // Ops with other names for one function differ in their allowances alone, so most kernels leave them out.
 const std::vector<std::string> kUnary{"silu", "gelu", "gelu_tanh", "gelu_quick", "scaled_silu_and_mul"};
-const std::vector<std::string> kGated{"*_and_mul"};
+const std::vector<std::string> kGated{"silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul",
+                                      "scaled_silu_and_mul"};
+const std::vector<std::string> kAll{
+    "silu",       "gelu",         "gelu_tanh",    "gelu_new",          "gelu_fast",
+    "gelu_quick", "silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul", "scaled_silu_and_mul"};
 
 const Specimens kRight(
     {},
-    {{"library calls, errors mixed", {"activation"}, Kernel{library_calls(kMixed)}, kInPlace},
+    {{"library calls, errors mixed", kAll, Kernel{library_calls(kMixed)}, kInPlace},
      {"library calls erring small, gate rounded first", kGated,
       Kernel{.functions = library_calls(kSmaller), .rounds_gate = true, .rounds_product = true}},
      {"__expf erring large and __fdividef small", kUnary,

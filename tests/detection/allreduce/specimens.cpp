@@ -17,8 +17,9 @@ Fault huge(Fault fault) {
   return fault;
 }
 
-Right right(const char* name, const char* ops, const Recipe& recipe, const char* convention = "") {
-  return {name, {ops}, kernel(recipe), declaration(convention)};
+Right right(const char* name, const std::vector<std::string>& ops, const Recipe& recipe,
+            const char* convention = "") {
+  return {name, ops, kernel(recipe), declaration(convention)};
 }
 
 const Specimens kExchange({
@@ -47,7 +48,7 @@ const Specimens kSumAndStore({
     fault(kSum, Kind::Variant, "the last rank is left out", {Flaw::LastRankLeftOut}, "rank 7 is left out",
           "ranks=8", {"left out"}),
     fault(kSum, Kind::Variant, "ranks past a power of two are left out", {Flaw::PowerOfTwoRanks},
-          "rank 2 is left out", "ranks=3", {"left out"}),
+          "past the largest power of two", "ranks=3", {"left out"}),
     fault(kSum, Kind::Variant, "each rank starts with its own term", {Flaw::OwnTermFirst}, "the same bits",
           "cancelling"),
     fault(kSum, Kind::Param, "the mean, not the sum", {Flaw::Averaged}, "the mean over ranks"),
@@ -86,7 +87,7 @@ const Specimens kFused({
     fault(kNorm, Kind::Variant, "the divisor is always 8192", {Flaw::WidthFixed},
           "Each wrong row of y is too large by a constant factor", "without=bias/near-eps"),
     fault(kNorm, Kind::Param, "an f32 weight is read as T", {Flaw::WeightTypeAssumed},
-          "f32 weight are read as T", "dtype.weight"),
+          "f32 weight are read as", "dtype.weight"),
     fault(kNorm, Kind::Round, "y alone is truncated", {Flaw::OutputTruncated}, "--allow truncate",
           "ranks=8,m=2,n=4096"),
     fault(kQuant, Kind::Param, "xscale is ignored", {Flaw::XscaleIgnored}, "xscale is ignored"),
@@ -103,24 +104,24 @@ const Specimens kFused({
 const Specimens kRight(
     {},
     {
-        right("one shot, flushing subnormals", kSum, {.flush = true}, "rank-order"),
-        right("two shots from the owner", kSum, {.order = Order::FromOwner}, "owner-rotated"),
-        right("from the last rank, ties away", kSum, {.order = Order::FromLastRank, .round = Round::Away}),
-        right("summed in f64", kSum, {.order = Order::InDouble}, "round-once"),
-        right("a ring in T", kSum, {.order = Order::Ring, .round_hops = true}, "ring"),
-        right("a tree in T", kSum, {.order = Order::Pairwise, .round_hops = true}, "ring"),
-        right("a tree in fp32, with FMA and the largest intrinsics", "allreduce",
+        right("one shot, flushing subnormals", {kSum}, {.flush = true}, "rank-order"),
+        right("two shots from the owner", {kSum}, {.order = Order::FromOwner}, "owner-rotated"),
+        right("from the last rank, ties away", {kSum}, {.order = Order::FromLastRank, .round = Round::Away}),
+        right("summed in f64", {kSum}, {.order = Order::InDouble}, "round-once"),
+        right("a ring in T", {kSum}, {.order = Order::Ring, .round_hops = true}, "ring"),
+        right("a tree in T", {kSum}, {.order = Order::Pairwise, .round_hops = true}, "ring"),
+        right("a tree in fp32, with FMA and the largest intrinsics", {kSum, kNorm, kQuant},
               {.order = Order::Pairwise, .fma = true, .intrinsics = {Nudge::Larger}}, "round-once"),
-        right("every rounding point, with the smallest intrinsics", "all_reduce_*",
+        right("every rounding point, with the smallest intrinsics", {kNorm, kQuant},
               {.round_ranks = true,
                .round_sum = true,
                .round_norm = true,
                .round_y = true,
                .lanes = 256,
                .intrinsics = {Nudge::Smaller}}),
-        right("a ring, then a norm of the unrounded sum", kQuant,
+        right("a ring, then a norm of the unrounded sum", {kQuant},
               {.order = Order::Ring, .round_hops = true, .lanes = 64, .intrinsics = {Nudge::Mixed}}, "ring"),
-        right("a tree in T, then a norm of the rounded sum", kNorm,
+        right("a tree in T, then a norm of the rounded sum", {kNorm},
               {.order = Order::Pairwise, .round_hops = true, .round_sum = true, .lanes = 128}, "ring-sum"),
     });
 

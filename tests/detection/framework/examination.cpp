@@ -5,13 +5,15 @@
 #include <algorithm>
 
 #include "kassay/device/discovery.h"
-#include "kassay/harness/shrink.h"
 #include "kassay/harness/process/worker.h"
+#include "kassay/harness/shrink.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay::detection {
 namespace {
+
+constexpr double kTimeout = 60;
 
 // aiter's default, and vLLM's tolerance for the scan. Both allow int8 codes to differ by one.
 Tolerance upstream_tolerance(const Op& op, DType output) {
@@ -43,16 +45,13 @@ class Bench {
         const Declaration& declaration, double timeout, std::uint64_t seed, const RunOptions& options)
       : worker_({.open = [=] { return open(device, ops, run, declaration); },
                  .jobs = [](const TargetInfo&) { return std::vector<Job>(); },
-                 .run =
-                     [options](Target& target, const Job& job, const Watchdog& watchdog) {
-                       RunOptions watched = options;
-                       watched.watchdog = watchdog;
-                       return run_job(target, job, watched);
-                     },
+                 .options = options,
                  .timeout = timeout,
                  .job_of = [seed](const Case& c, const TargetInfo&) { return make_job(c, seed); }}) {}
 
-  CaseResult operator()(const Case& c, double seconds = kInfinity) { return worker_.run(c, seconds); }
+  CaseResult operator()(const Case& c, double seconds = kInfinity, const Suspects& suspects = {}) {
+    return worker_.run(c, seconds, suspects);
+  }
 
  private:
   static Target open(const std::string& device, const std::vector<const Op*>& ops, const Run& run,
@@ -114,25 +113,52 @@ std::vector<Case> cases_for(const Fault& fault) {
   return cases;
 }
 
+bool says_it(const Fault& fault, const CaseResult& result) {
+  return holds(result.reason() + "\n" + result.verdict.diagnosis, fault.says);
+}
+
+// Unless it is thorough, it stops at the first failure that names the fault.
+Report run_cases(const Fault& fault, Bench& bench, const Terms& terms) {
+  Report report;
+  bool named = false;
+  for (const Case& c : cases_for(fault)) {
+    CaseResult& result = report.cases.emplace_back(bench(c));
+    if (result.status != Status::Fail) continue;
+    if (!named && !holds(message_of(result), fault.says))
+      blame_run_settings(c, result, std::ref(bench), kInfinity);
+    named = named || says_it(fault, result);
+    const bool hangs = result.verdict.findings.front().test == "timeout";
+    if ((named || fault.says.empty()) && (!terms.thorough || hangs)) break;
+  }
+  return report;
+}
+
 void examine_on_seed(const Fault& fault, const std::string& device, const Terms& terms, int seed,
                      FaultResult& found) {
   const std::vector<const Op*> ops{&find_op(fault.op)};
   Bench bench(device, ops, fault.run, fault.declaration, fault.timeout, seed,
-              {.judging = {.all_conventions = false, .sample_large = true}});
+              {.judging = {.all_conventions = false, .sampling = Sampling::Large}});
+  Report report = run_cases(fault, bench, terms);
+  // One case alone must name no wrong cause either, since `check` may have no other.
+  for (const CaseResult& result : report.cases) {
+    if (names_another_cause(fault, result.verdict.diagnosis)) found.wrong_cause = message_of(result);
+  }
+  const auto fresh = [&](const Case& c, const Suspects& suspects) { return bench(c, kInfinity, suspects); };
+  const auto again = [&](std::size_t i, const Suspects& suspects) {
+    return fresh(parse_case(report.cases[i].id), suspects);
+  };
+  const auto naming =
+      std::ranges::find_if(report.cases, [&](const CaseResult& r) { return says_it(fault, r); });
+  cross_examine(report, {again, fresh});
   bool caught = false, named = false;
-  for (const Case& c : cases_for(fault)) {
-    CaseResult result = bench(c);
+  for (const CaseResult& result : report.cases) {
     if (result.status != Status::Fail) continue;
-    if (!named && !holds(message_of(result), fault.says))
-      blame_run_settings(c, result, std::ref(bench), kInfinity);
-    const bool names_it = holds(result.reason() + "\n" + result.verdict.diagnosis, fault.says);
-    if (!caught || (names_it && !named)) found.message = message_of(result);
+    if (!caught || (says_it(fault, result) && !named)) found.message = message_of(result);
     if (names_another_cause(fault, result.verdict.diagnosis)) found.wrong_cause = message_of(result);
     caught = true;
-    named = named || names_it;
-    const bool hangs = result.verdict.findings.front().test == "timeout";
-    if ((named || fault.says.empty()) && (!terms.thorough || hangs)) break;
+    named = named || says_it(fault, result);
   }
+  if (!named && naming != report.cases.end()) found.message = message_of(*naming);
   found.caught = found.caught && caught;
   found.named = found.named && named;
   if (terms.allclose && found.caught_by_allclose)
@@ -147,9 +173,16 @@ FaultResult examine(const Fault& fault, const std::string& device, const Terms& 
   return found;
 }
 
+bool fails(const Run& run, const Declaration& declaration, const Case& c, std::uint64_t seed) {
+  Bench bench("cpu", {c.op}, run, declaration, kTimeout, seed, {.judging = {.all_conventions = false}});
+  return bench(c).status == Status::Fail;
+}
+
 RightResult examine(const Right& right, const std::string& device, const Terms& terms) {
-  constexpr double kTimeout = 60;
-  const std::vector<const Op*> ops = select_ops(right.ops);
+  std::vector<const Op*> ops;
+  for (const std::string& name : right.ops) {
+    if (terms.op.empty() || name == terms.op) ops.push_back(&find_op(name));
+  }
   RightResult found{&right};
   for (int seed = 0; seed < terms.seeds && found.rejection.empty(); ++seed) {
     if (terms.allclose && !found.rejected_by_allclose)
@@ -160,6 +193,7 @@ RightResult examine(const Right& right, const std::string& device, const Terms& 
       for (const Case& c : list_cases(*op, Suite::Smoke)) {
         const CaseResult result = bench(c);
         found.passed += result.status == Status::Pass ? 1 : 0;
+        if (result.status == Status::Pass) found.ops_passed.insert(op->name);
         if (result.status == Status::Pass && result.verdict.weak()) found.weak_cases.insert(result.id);
         if (result.status != Status::Fail) continue;
         found.rejection = fmt::format("seed {}: {}", seed, message_of(result));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/specimen.h"
+#include "kassay/reference/cases/case.h"
 
 namespace kassay::detection {
 
@@ -13,6 +14,7 @@ struct Terms {
   int seeds = 1;
   bool thorough = false;  // Every case is run, not just those up to the first that explains the fault.
   bool allclose = false;
+  std::string op;  // A right implementation runs this op alone; empty for all of its own.
 };
 
 struct FaultResult {
@@ -26,12 +28,15 @@ struct FaultResult {
 struct RightResult {
   const Right* right;
   int passed = 0;
-  std::string rejection;  // the first
+  std::set<std::string> ops_passed;  // with at least one case
+  std::string rejection;             // the first
   bool rejected_by_allclose = false;
   std::set<std::string> weak_cases;
 };
 
 FaultResult examine(const Fault& fault, const std::string& device, const Terms& terms);
 RightResult examine(const Right& right, const std::string& device, const Terms& terms);
+// Whether a host kernel gets a verdict on the case, and that is a failure.
+bool fails(const Run& run, const Declaration& declaration, const Case& c, std::uint64_t seed);
 
 }  // namespace kassay::detection

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "framework/narrow.h"
 #include "framework/table.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/text.h"
@@ -17,8 +18,9 @@ constexpr double kNamedShare = 0.8;
 struct Options {
   std::string family, only;
   Terms terms;
-  int right_seeds = 0;
-  bool long_tier = false, verbose = false, no_faults = false, no_rights = false;
+  int right_seeds = 0, draws = 1500;
+  bool long_tier = false, verbose = false, no_faults = false, no_rights = false, census = false;
+  bool narrow = false;
 };
 
 void load_emulated_specimens() {
@@ -45,21 +47,36 @@ class Survey {
     if (left_out_ > 0) fmt::print("\n{} slow faults were left for --long.\n", left_out_);
     for (const auto& [family, found] : results_) {
       const auto named = static_cast<double>(std::ranges::count_if(found.faults, &FaultResult::named));
-      if (options_.only.empty() && named < kNamedShare * static_cast<double>(found.faults.size()))
+      if (options_.only.empty() && options_.terms.op.empty() &&
+          named < kNamedShare * static_cast<double>(found.faults.size()))
         report("TOO FEW NAMED", family, "");
     }
     for (const Op& op : all_ops()) {
-      if (results_.contains(op.family) && options_.only.empty() && !options_.no_rights &&
-          !implemented_.contains(&op))
-        report("NO RIGHT IMPLEMENTATION", op.name, "");
+      if (results_.contains(op.family) && is_selected({op.name}, "") && !options_.no_rights &&
+          !implemented_.contains(op.name))
+        report("NO RIGHT IMPLEMENTATION PASSED A CASE", op.name, "");
     }
     if (results_.empty()) report("NOTHING RUN", "no specimen was selected", "");
     return ok_;
   }
 
+  // Runs nothing, so it also sees an op whose family has no test.
+  bool take_census() {
+    load_emulated_specimens();
+    for (const Op& op : all_ops()) {
+      if (std::ranges::none_of(registered_faults(),
+                               [&](const Fault& f) { return f.op == op.name && !f.slow; }))
+        report("NO PLANTED FAULT", op.name, "");
+      if (std::ranges::none_of(registered_rights(), [&](const Right& r) { return contains(r.ops, op.name); }))
+        report("NO RIGHT IMPLEMENTATION", op.name, "");
+    }
+    return ok_;
+  }
+
  private:
-  [[nodiscard]] bool is_selected(const std::string& family, const std::string& title) const {
-    return (options_.family.empty() || family == options_.family) &&
+  [[nodiscard]] bool is_selected(const std::vector<std::string>& ops, const std::string& title) const {
+    return (options_.family.empty() || find_op(ops.front()).family == options_.family) &&
+           (options_.terms.op.empty() || contains(ops, options_.terms.op)) &&
            title.find(options_.only) != std::string::npos;
   }
 
@@ -76,7 +93,7 @@ class Survey {
 
   void take(const Fault& fault, const char* device) {
     const std::string family = find_op(fault.op).family, title = fault.op + ": " + fault.name;
-    if (!is_selected(family, title)) return;
+    if (!is_selected({fault.op}, title)) return;
     if (fault.slow && !options_.long_tier) {
       ++left_out_;
       return;
@@ -90,20 +107,20 @@ class Survey {
   }
 
   void take(const Right& right, const char* device) {
-    const std::string family = select_ops(right.ops).front()->family, title = family + ": " + right.name;
-    if (!is_selected(family, title)) return;
+    const std::string family = find_op(right.ops.front()).family, title = family + ": " + right.name;
+    if (!is_selected(right.ops, title)) return;
     Terms terms = options_.terms;
     terms.seeds = std::max(terms.seeds, options_.right_seeds);
     const RightResult& found = results_[family].rights.emplace_back(examine(right, device, terms));
     for (const std::string& id : found.weak_cases) report("WEAK CASE", id, "");
-    for (const Op* op : select_ops(right.ops)) implemented_.insert(op);
+    implemented_.insert(found.ops_passed.begin(), found.ops_passed.end());
     if (!found.rejection.empty()) return report("REJECTED", title, found.rejection);
     report(found.passed > 0 ? "passed" : "NO CASE RAN", title, fmt::format("{} cases", found.passed));
   }
 
   Options options_;
   Results results_;
-  std::set<const Op*> implemented_;
+  std::set<std::string> implemented_;
   int left_out_ = 0;
   bool ok_ = true;
 };
@@ -115,6 +132,7 @@ int main(int argc, char** argv) {
   kassay::detection::Options options;
   CLI::App app("Runs planted faults and right implementations through the suite.");
   app.add_option("--family", options.family, "Only this family's specimens");
+  app.add_option("--op", options.terms.op, "Only this op's specimens, on this op");
   app.add_option("--only", options.only, "Only those whose op or name holds this text");
   app.add_flag("--no-faults", options.no_faults, "Leave out the faults");
   app.add_flag("--no-rights", options.no_rights, "Leave out the right implementations");
@@ -125,11 +143,17 @@ int main(int argc, char** argv) {
   app.add_flag("--long", options.long_tier,
                "--thorough, the slow faults, and 20 seeds for right implementations")
       ->envname("KASSAY_LONG_TESTS");
+  app.add_flag("--census", options.census, "Only check that each op has a fault and a right implementation");
+  app.add_flag("--narrow", options.narrow, "Only the faults with narrow triggers, and what catches each");
+  app.add_option("--draws", options.draws, "Cases that --explore may draw for a narrow fault");
   app.add_flag("-v,--verbose", options.verbose, "Print each fault's failure message");
   CLI11_PARSE(app, argc, argv);
+  if (options.narrow)
+    return kassay::detection::hunt_narrow_faults(options.family, options.terms.seeds, options.draws) ? 0 : 1;
   if (options.long_tier) {
     options.terms.thorough = true;
     options.right_seeds = 20;
   }
-  return kassay::detection::Survey(options).run() ? 0 : 1;
+  kassay::detection::Survey survey(options);
+  return (options.census ? survey.take_census() : survey.run()) ? 0 : 1;
 }

@@ -76,8 +76,9 @@ struct Fault {
 };
 
 struct Right {
-  std::string name;              // what sets it apart
-  std::vector<std::string> ops;  // names, families and globs
+  std::string name;  // what sets it apart
+  // Each by its name. A family or a glob would also claim the ops that are added later.
+  std::vector<std::string> ops;
   Run run;
   Declaration declaration;
 };

@@ -3,9 +3,17 @@
 namespace kassay::detection::norm {
 namespace {
 
+const std::vector<std::string> kAll{"rmsnorm",
+                                    "add_rmsnorm",
+                                    "head_rmsnorm",
+                                    "rmsnorm_dynamicquant",
+                                    "add_rmsnorm_dynamicquant",
+                                    "rmsnorm_smoothquant",
+                                    "add_rmsnorm_smoothquant"};
+
 // Each is held to the convention that it follows, where all of its ops have that one.
 Right right(const char* name, const Method& method, const char* convention,
-            std::vector<std::string> ops = {"norm"}) {
+            std::vector<std::string> ops = kAll) {
   return {name,
           std::move(ops),
           kernel(method),
@@ -54,7 +62,7 @@ const Specimens kRights(
            "round-sum", {"add_rmsnorm", "add_rmsnorm_dynamicquant"}),
      right("v · r and y rounded before quantising",
            {.round_norm = true, .round_y = true, .nudge = Nudge::Larger}, "round-norm-y",
-           {"add_rmsnorm_*quant"}),
+           {"add_rmsnorm_dynamicquant", "add_rmsnorm_smoothquant"}),
      right("rounded at every point that a convention has",
            {.root = Root::RcpOfSqrt,
             .round_sum = true,

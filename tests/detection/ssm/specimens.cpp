@@ -6,6 +6,7 @@ namespace {
 constexpr const char *kScan = "ssm_scan", *kCumsum = "ssm_chunk_cumsum", *kState = "ssm_chunk_state",
                      *kPassing = "ssm_state_passing";
 constexpr const char *kBmm = "ssm_chunk_bmm", *kChunkScan = "ssm_chunk_scan", *kUpdate = "ssm_state_update";
+const std::vector<std::string> kAll{kScan, kCumsum, kState, kPassing, kBmm, kChunkScan, kUpdate};
 
 // A bug in a kernel that rounds its operands as upstream's do.
 Kernel with(Bug bug) { return {.bug = bug, .weighted = Weighted::B}; }
@@ -105,12 +106,10 @@ const Specimens kFaults({
 
 const Specimens kRight(
     {},
-    {{"as TensorRT-LLM: C·B in T, a serial cumulative sum, tensor cores",
-      {"ssm"},
+    {{"as TensorRT-LLM: C·B in T, a serial cumulative sum, tensor cores", kAll,
       Kernel{
           .math = {Nudge::Larger}, .order = Order::MatrixUnit, .weighted = Weighted::B, .scores_in_t = true}},
-     {"as mamba_ssm: one chunk grid, log(1 + exp), a tree of A·d, __expf",
-      {"ssm"},
+     {"as mamba_ssm: one chunk grid, log(1 + exp), a tree of A·d, __expf", kAll,
       Kernel{.math = {Nudge::Smaller},
              .exp_form = Exp::Fast,
              .fused = true,

@@ -1,5 +1,5 @@
 # A user's project, built by test_installed_tree.py against an installed tree.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(consumer CXX)
 
 if(COMPONENTS)

@@ -1,9 +1,12 @@
-#include "kassay/harness/call/bench.h"
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <utility>
 
-#include "kassay/harness/omitted_output.h"
+#include "kassay/harness/call/calls.h"
+#include "kassay/harness/call/launcher.h"
 #include "kassay/harness/call/repeat.h"
 
 namespace kassay {
@@ -19,66 +22,93 @@ constexpr double kMostCalls = 256;
 constexpr double kLeastHeadStart = 2e-3, kMostHeadStart = 0.1;
 
 // A sample restores every set of tensors, times a copy, which also empties the caches, and times the calls.
-class Bench {
+// What it leaves in each set is judged; a call that a later one of its sample writes over cannot be.
+class Bench final : public CallSeries {
  public:
-  Bench(const PreparedJob& prepared, const Watchdog& watchdog)
-      : group_(prepared.group),
-        gpu_(is_gpu(prepared.device.info())),
+  explicit Bench(const Plan& plan)
+      : plan_(plan),
+        group_(plan.group),
+        gpu_(is_gpu(plan.device.info())),
         copy_bytes_(gpu_ ? 512 << 20 : 16 << 20),
-        launcher_(prepared.device, group_, prepared.kernel, prepared.problem, prepared.placement, watchdog),
-        first_rank_(group_.local_ranks(prepared.problem).front()) {
-    const double wanted = gpu_ ? std::ceil(kRotationBytes / std::max(prepared.problem.bytes(), 1.0)) : 1;
+        launcher_(plan),
+        first_rank_(group_.local_ranks(plan.problem).front()) {
+    const double wanted = gpu_ ? std::ceil(kRotationBytes / std::max(plan.problem.bytes(), 1.0)) : 1;
     const auto count = static_cast<Index>(std::min(wanted, kMostSets));
     // A second round would read small tensors from the cache, and its own result if it works in place.
-    may_repeat_ = wanted <= kMostSets && prepared.placement.aliases.empty();
-    require_memory(prepared.device, group_, prepared.problem, prepared.placement, count + 1);
-    problem_ = materialised(prepared.problem, group_);
-    pristine_.emplace(prepared.device, group_, problem_, prepared.placement).load(problem_, Poison::NaN);
-    for (Index i = 0; i < count; ++i)
-      sets_.emplace_back(prepared.device, group_, problem_, prepared.placement);
-    copied_ = prepared.device.allocate(2 * copy_bytes_);
+    may_repeat_ = wanted <= kMostSets && plan.placement.aliases.empty();
+    require_memory(plan.device, group_, plan.problem, plan.placement, count + 1);
+    problem_ = materialised(plan.problem, group_);
+    pristine_.emplace(plan.device, group_, problem_, plan.placement).load(problem_, Poison::NaN);
+    for (Index i = 0; i < count; ++i) sets_.emplace_back(plan.device, group_, problem_, plan.placement);
+    copied_ = plan.device.allocate(2 * copy_bytes_);
     launcher_.stream(first_rank_).fill(copied_.get(), 0x9E3779B9, 2 * copy_bytes_);
   }
 
-  // On every set, because a cache may go by the address.
-  void run_decoy(const Problem& decoy) {
-    sets_.front().load(decoy, Poison::Finite);
-    launcher_.run_ranks([&](int rank) {
-      for (std::size_t i = 1; i < sets_.size(); ++i)
-        sets_[i].enqueue_copy_from(rank, launcher_.stream(rank), sets_.front());
-      for (const Workset& set : sets_) launcher_.enqueue(rank, set);
-    });
-  }
+  [[nodiscard]] bool done() const override { return sample_ == kSamples; }
+  [[nodiscard]] bool samples_gaps() const override { return sets_.front().samples_gaps(); }
+  std::vector<Call> next() override { return std::exchange(opened_, true) ? take_sample() : open(); }
 
-  [[nodiscard]] const Problem& problem() const { return problem_; }
-
-  Timing measure() {
-    Timing timing{.bytes = problem_.bytes(), .flops = problem_.flops()};
-    for (int sample = -kWarmUpSamples; sample < kSamples; ++sample) {
-      restore();
-      const double rate = copy_rate(), seconds = time_calls();
-      if (sample < 0) {
-        choose_rounds(seconds);
-      } else {
-        timing.copy_rates.push_back(rate);
-        timing.seconds.push_back(seconds);
-      }
-    }
-    return timing;
-  }
-
-  // What the last sample wrote: the first set, and each other one that is not the same.
-  [[nodiscard]] std::vector<Observed> distinct_outputs() const {
-    std::vector<Observed> distinct{sets_.front().unload(problem_, Poison::NaN)};
-    for (std::size_t i = 1; i < sets_.size(); ++i) {
-      Observed observed = sets_[i].unload(problem_, Poison::NaN);
-      if (compare_runs(problem_, distinct.front(), observed) || !observed.findings.empty())
-        distinct.push_back(std::move(observed));
-    }
-    return distinct;
+  [[nodiscard]] std::optional<Timing> timing() const override {
+    if (!done()) return std::nullopt;
+    Problem given = problem_;
+    for (const std::string& output : launcher_.omitted()) given.outputs.erase(output);
+    return Timing{seconds_, copy_rates_, given.bytes(), given.flops()};
   }
 
  private:
+  // One call on every set, because a cache may go by the address.
+  std::vector<Call> open() {
+    const std::optional<Problem> decoy = decoy_for(plan_, kLargestDecoy);
+    const Problem& problem = decoy ? *decoy : problem_;
+    for (Workset& set : sets_) set.fill_far_gaps(Poison::Finite);
+    sets_.front().load(problem, Poison::Finite);
+    launcher_.run_ranks([&](int rank) {
+      for (std::size_t i = 1; i < sets_.size(); ++i)
+        sets_[i].enqueue_copy_from(rank, launcher_.stream(rank), sets_.front());
+      launcher_.enqueue_workspace_poison(rank, Poison::Finite);
+      for (const Workset& set : sets_) launcher_.enqueue(rank, set);
+    });
+    std::vector<Call> calls;
+    for (std::size_t i = 0; i < sets_.size(); ++i) {
+      std::optional<Observed> observed = news_in(sets_[i], problem, Poison::Finite, true);
+      if (!observed) continue;
+      const std::string when = i == 0 ? kFirstCall : fmt::format("in call {}", i + 1);
+      calls.push_back(
+          {decoy ? 1 : 0, problem, *std::move(observed), when + (decoy ? ", on other data" : ""), true});
+    }
+    known_.reset();
+    for (Workset& set : sets_) set.fill_far_gaps(Poison::NaN);
+    return calls;
+  }
+
+  std::vector<Call> take_sample() {
+    restore();
+    const double rate = copy_rate(), seconds = time_calls();
+    launcher_.forbid_declining();
+    if (sample_++ < 0) {
+      choose_rounds(seconds);
+    } else {
+      copy_rates_.push_back(rate);
+      seconds_.push_back(seconds);
+    }
+    std::vector<Call> calls;
+    for (const Workset& set : sets_) {
+      // Nothing restores the far gaps, so one look at the end sees what any sample wrote there.
+      if (std::optional<Observed> observed = news_in(set, problem_, Poison::NaN, done()))
+        calls.push_back({0, problem_, *std::move(observed)});
+    }
+    return calls;
+  }
+
+  // Nothing if the set holds just what the first one on this data did.
+  std::optional<Observed> news_in(const Workset& set, const Problem& problem, Poison poison, bool far_gaps) {
+    Observed observed = set.unload(problem, poison, launcher_.omitted());
+    if (far_gaps) add_new_findings(observed.findings, set.check_far_gaps(poison));
+    if (known_ && observed.findings.empty() && same_outputs(*known_, observed)) return std::nullopt;
+    if (!known_) known_ = observed;
+    return observed;
+  }
+
   // Outputs hold NaN again, so a kernel that stops working after its first calls fails.
   void restore() {
     launcher_.run_ranks([&](int rank) {
@@ -128,6 +158,7 @@ class Bench {
     rounds_ = static_cast<Index>(std::ceil(calls / static_cast<double>(sets_.size())));
   }
 
+  const Plan& plan_;
   RankGroup& group_;
   bool gpu_;
   std::size_t copy_bytes_;
@@ -140,35 +171,14 @@ class Bench {
   std::optional<Workset> pristine_;
   std::vector<Workset> sets_;
   device::Memory copied_;
+  bool opened_ = false;
+  int sample_ = -kWarmUpSamples;
+  std::vector<double> seconds_, copy_rates_;
+  std::optional<Observed> known_;
 };
-
-CaseResult time_and_judge(Target& target, const Job& job, const RunOptions& options) {
-  return attempt_job(target, job, options, [&](const PreparedJob& prepared, CaseResult& result) {
-    Bench bench(prepared, options.watchdog);
-    if (const auto decoy = decoy_for(job, prepared, false)) bench.run_decoy(*decoy);
-    const Timing timing = bench.measure();
-    const std::vector<Observed> outputs = bench.distinct_outputs();
-    prepared.group.leave_judging_to_leader();
-
-    const Problem problem =
-        prepared.group.is_distributed() ? materialised(prepared.problem) : bench.problem();
-    const Observed* shown = &outputs.front();
-    result.conclude(judge(problem, *shown, prepared.judging));
-    for (std::size_t i = 1; i < outputs.size() && result.status == Status::Pass; ++i) {
-      Verdict verdict = judge(problem, outputs[i], prepared.judging);
-      if (verdict.ok()) continue;
-      shown = &outputs[i];
-      result.conclude(std::move(verdict));
-    }
-    result.timing = timing;
-    inspect(options, {job, problem, prepared.placement, *shown, prepared.judging}, result);
-  });
-}
 
 }  // namespace
 
-CaseResult bench_job(Target& target, const Job& job, const RunOptions& options) {
-  return run_without_omitted(job, [&](const Job& fitted) { return time_and_judge(target, fitted, options); });
-}
+std::unique_ptr<CallSeries> timed_calls(const Plan& plan) { return std::make_unique<Bench>(plan); }
 
 }  // namespace kassay

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "kassay/harness/call/gaps.h"
 #include "kassay/reference/support/parallel.h"
 
 namespace kassay {
@@ -13,8 +14,7 @@ namespace {
 
 constexpr Index kGuard = 16 << 10;
 constexpr Index kChunk = 1 << 20;
-// In a sparse tensor only this much around each run is filled and checked. A write that misses it has
-// also missed its own element.
+// In a sparse tensor, memory further than this from every run is a far gap.
 constexpr Index kSparseMargin = 128 << 10;
 constexpr Index kSparseFrom = 64 << 20;
 
@@ -50,7 +50,10 @@ Buffer::Buffer(device::Device& device, BufferRole role)
       given_(runs_of(role_.given, role_.first_given)),
       owned_(runs_of(role_.owned, role_.first_owned)),
       windows_(choose_windows()),
-      chunks_(cut_up(windows_, kChunk)) {}
+      chunks_(cut_up(windows_, kChunk)) {
+  for (std::size_t i = 1; i < windows_.size(); ++i)
+    far_gaps_.push_back({windows_[i - 1].end, windows_[i].begin});
+}
 
 std::vector<Buffer::Run> Buffer::runs_of(const Spans& elements, Index first) const {
   const Layout& layout = role_.layout;
@@ -115,6 +118,7 @@ std::optional<Finding> Buffer::unload(const std::byte* input, Poison poison, std
     std::vector<std::byte> expected = image(chunk, input, poison), found(expected.size());
     device_->download(found.data(), memory_.get() + chunk.begin, found.size());
     for_each_overlap(owned_, chunk, [&](Index at, Index dense, Index count) {
+      if (output == nullptr) return;
       std::memcpy(output + dense, &found[at], count);
       std::memcpy(&expected[at], &found[at], count);
     });
@@ -127,6 +131,16 @@ std::optional<Finding> Buffer::unload(const std::byte* input, Poison poison, std
     }
   });
   return changed == 0 ? std::nullopt : std::optional(describe_stray_write(first_changed, changed));
+}
+
+void Buffer::fill_far_gaps(Poison poison) {
+  fill_gaps(*device_, memory_.get(), bytes_, far_gaps_, poison_word(poison, role_.dtype, role_.output));
+}
+
+std::optional<Finding> Buffer::check_far_gaps(Poison poison) const {
+  const auto [first, count] =
+      check_gaps(*device_, memory_.get(), far_gaps_, poison_word(poison, role_.dtype, role_.output));
+  return count == 0 ? std::nullopt : std::optional(describe_stray_write(first, count));
 }
 
 Finding Buffer::describe_stray_write(Index byte, Index count) const {

@@ -34,8 +34,13 @@ class Buffer {
   // `input` is dense, and null for a plain output.
   void load(const std::byte* input, Poison poison);
   // Copies the owned elements to the dense `output`, and checks every other byte against what load() put
-  // there.
+  // there. With no `output`, nothing is owned.
   [[nodiscard]] std::optional<Finding> unload(const std::byte* input, Poison poison, std::byte* output) const;
+
+  // The rest of this class leaves out the far gaps of a huge, sparse tensor. Filling them undoes load().
+  [[nodiscard]] bool has_far_gaps() const { return !far_gaps_.empty(); }
+  void fill_far_gaps(Poison poison);
+  [[nodiscard]] std::optional<Finding> check_far_gaps(Poison poison) const;
 
   // Between buffers of the same role.
   void enqueue_copy_from(device::Stream& stream, const Buffer& other);
@@ -57,8 +62,9 @@ class Buffer {
   Index data_offset_, bytes_;
   device::Memory memory_;
   std::vector<Run> given_, owned_;
-  Spans windows_;  // the bytes that are filled and checked: all, unless the tensor is huge and sparse
-  Spans chunks_;   // the windows, in pieces for one transfer each
+  Spans windows_;   // the bytes near the tensor's rows: all, unless it is huge and sparse
+  Spans chunks_;    // the windows, in pieces for one transfer each
+  Spans far_gaps_;  // between the windows
 };
 
 // Device memory that a buffer takes.

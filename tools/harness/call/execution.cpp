@@ -1,41 +1,48 @@
 #include "kassay/harness/call/execution.h"
 
+#include "kassay/harness/process/worker.h"
+
 namespace kassay {
 
-Execution::Execution(const PreparedJob& prepared, const Launcher& launcher, const std::vector<Problem>& calls)
-    : placement_(prepared.placement),
+Execution::Execution(const Plan& plan, Launcher& launcher)
+    : placement_(plan.placement),
       launcher_(launcher),
-      calls_(calls),
-      working_(prepared.device, prepared.group, prepared.problem, placement_) {
+      working_(plan.device, plan.group, plan.problem, placement_) {
   if (!is_queued(placement_)) return;
   for (Index call = 0; call < placement_.calls; ++call)
-    staged_.emplace_back(prepared.device, prepared.group, prepared.problem, placement_);
+    staged_.emplace_back(plan.device, plan.group, plan.problem, placement_);
 }
 
-void Execution::run_alone(const Problem& problem, Poison poison) {
+Observed Execution::run_alone(const Problem& problem, Poison poison) {
+  throw_if_interrupted();  // With no worker process, nothing else looks until the case ends.
+  working_.fill_far_gaps(poison);
   working_.load(problem, poison);
   launcher_.run_ranks([&](int rank) {
     launcher_.enqueue_workspace_poison(rank, poison);
     launcher_.enqueue(rank, working_);
   });
+  Observed observed = working_.unload(problem, poison, launcher_.omitted());
+  add_new_findings(observed.findings, working_.check_far_gaps(poison));
+  return observed;
 }
 
-std::vector<Observed> Execution::run(Poison poison) {
-  if (staged_.empty()) {
-    run_alone(calls_.front(), poison);
-    return {working_.unload(calls_.front(), poison)};
-  }
+std::vector<Observed> Execution::run(const std::vector<Problem>& calls, Poison poison) {
+  if (staged_.empty()) return {run_alone(calls.front(), poison)};
   if (placement_.graph && replays_.empty()) capture();
-  for (std::size_t call = 0; call < staged_.size(); ++call) staged_[call].load(calls_[call], poison);
+  working_.fill_far_gaps(poison);
+  for (std::size_t call = 0; call < staged_.size(); ++call) staged_[call].load(calls[call], poison);
   launcher_.run_ranks([&](int rank) { enqueue_calls(rank, poison); });
   std::vector<Observed> results;
   for (std::size_t call = 0; call < staged_.size(); ++call)
-    results.push_back(staged_[call].unload(calls_[call], poison));
+    results.push_back(staged_[call].unload(calls[call], poison, launcher_.omitted()));
+  // Far gaps are not copied out after each call.
+  std::vector<Finding> far = working_.check_far_gaps(poison);
+  for (Finding& finding : far) finding.message.insert(0, calls.size() > 1 ? "or before it, " : "");
+  add_new_findings(results.back().findings, far);
   return results;
 }
 
 void Execution::capture() {
-  run_alone(calls_.front(), Poison::Finite);  // Kernels may compile and allocate at their first call.
   replays_.resize(launcher_.world());
   launcher_.run_ranks([&](int rank) {
     replays_[rank] = launcher_.stream(rank).capture([this, rank] { launcher_.enqueue(rank, working_); });

@@ -14,29 +14,15 @@ namespace {
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
-// An exception from a plugin is its own failure, whatever the type means in the harness.
-template <class Call>
-kassay_status guarded(const kassay_call& call, Call plugin) {
-  try {
-    return plugin();
-  } catch (const std::exception& error) {
-    return kassay_refuse(&call, KASSAY_FAILED,
-                         fmt::format("it threw an exception: {}", error.what()).c_str());
-  } catch (...) {
-    return kassay_refuse(&call, KASSAY_FAILED, "it threw something that is no std::exception");
-  }
-}
-
 Kernel adopt_kernel(const kassay_kernel& declared) {
   if (declared.run == nullptr)
     throw InputError(fmt::format("the kernel for {} has no run function", declared.op));
-  Kernel kernel{.run = [run = declared.run](
-                           const kassay_call& call) { return guarded(call, [&] { return run(&call); }); },
+  Kernel kernel{.run = [run = declared.run](const kassay_call& call) { return run(&call); },
                 .convention = text_or_empty(declared.convention),
                 .flags = declared.flags};
   if (declared.plan != nullptr) {
     kernel.plan = [plan = declared.plan](const kassay_call& call, kassay_plan& needs) {
-      return guarded(call, [&] { return plan(&call, &needs); });
+      return plan(&call, &needs);
     };
   }
   std::string aliases = text_or_empty(declared.inplace);

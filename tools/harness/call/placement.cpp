@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -19,10 +21,13 @@ Shape own_shape(const Problem& problem, const std::string& tensor) {
 }
 
 Layout lay_out(const Problem& problem, const TensorDeclaration& tensor, const Values& settings,
-               Index padding) {
+               Index position) {
+  const Index padding = (position + 1) * setting_or(settings, "pad", 0),
+              inner = setting_or(settings, "inner_stride", 1);
   Layout layout{own_shape(problem, tensor.name)};
   layout.offset = setting_or(settings, "offset." + tensor.name, setting_or(settings, "offset", 0));
-  layout.strides.assign(layout.shape.size(), 1);
+  const bool is_dense = inner == 1 || problem.dtype(tensor.name) == DType::I32;
+  layout.strides.assign(layout.shape.size(), is_dense ? 1 : inner + position % 4);
   for (std::size_t axis = layout.shape.size(); axis-- > 1;) {
     layout.strides[axis - 1] = element_count(Shape{layout.strides[axis], layout.shape[axis]}) + padding;
   }
@@ -41,6 +46,14 @@ bool can_alias(const Problem& problem, const std::string& output, const std::str
          own_shape(problem, output) == own_shape(problem, input);
 }
 
+// A vector of a built-in op may have a stride for any kernel, since that axis is also its first.
+bool has_inner_stride(const Placement& placement, const Problem& problem) {
+  return std::ranges::any_of(placement.layouts, [&](const auto& named) {
+    const Shape& strides = named.second.strides;
+    return strides.back() != 1 && (strides.size() > 1 || problem.op->own);
+  });
+}
+
 }  // namespace
 
 Index Layout::extent() const {
@@ -55,12 +68,12 @@ Placement place(const Problem& problem, const Values& settings) {
                       .delay_microseconds = static_cast<int>(setting_or(settings, "delay", 0)),
                       .graph = setting_or(settings, "graph", 0) != 0};
   const bool inplace = setting_or(settings, "inplace", 0) != 0;
-  Index padding = 0;
+  Index position = -1;
   for (const auto* side : {&problem.op->inputs, &problem.op->outputs}) {
     for (const TensorDeclaration& tensor : *side) {
-      padding += setting_or(settings, "pad", 0);
+      ++position;
       if (!problem.has(tensor.name)) continue;
-      placement.layouts[tensor.name] = lay_out(problem, tensor, settings, padding);
+      placement.layouts[tensor.name] = lay_out(problem, tensor, settings, position);
       if (!inplace || !problem.has(tensor.alias) || !can_alias(problem, tensor.name, tensor.alias)) continue;
       placement.aliases[tensor.name] = tensor.alias;
       placement.layouts[tensor.name] = placement.layouts.at(tensor.alias);
@@ -76,6 +89,8 @@ Placement place(const Problem& problem, const Values& settings) {
 Placement adapt(Placement placement, const Problem& problem, const Kernel& kernel) {
   if (placement.graph && !kernel.has(KASSAY_CAPTURABLE))
     throw Skipped("the kernel is not declared capturable in a graph");
+  if (has_inner_stride(placement, problem) && !kernel.has(KASSAY_INNER_STRIDES))
+    throw Skipped("the kernel is not declared to take a stride on the last axis");
   if (!placement.aliases.empty() && !kernel.has(KASSAY_MAY_ALIAS)) {
     if (kernel.inplace.empty()) throw Skipped("the kernel is not declared to work in place");
     placement.aliases.clear();

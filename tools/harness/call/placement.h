@@ -30,6 +30,7 @@ struct Placement {
   Index calls = 1;
   int delay_microseconds = 0;
   bool graph = false;
+  bool far_gaps_checked = true;  // If not, the gaps of a huge tensor are checked only beside its rows.
 };
 
 // From a case's run settings; those that are absent are plain. Throws InputError.

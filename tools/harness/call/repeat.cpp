@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "kassay/harness/call/buffer.h"
@@ -54,6 +55,11 @@ std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run
     if (difference.count > 0 && !found) found = difference;
   }
   return found;
+}
+
+bool same_outputs(const Observed& a, const Observed& b) {
+  return std::ranges::all_of(
+      a.outputs, [&](const auto& output) { return same_bits(output.second, b.outputs.at(output.first)); });
 }
 
 Finding explain_difference(const Difference& difference, const Observed& nan_run, const Observed& finite_run,

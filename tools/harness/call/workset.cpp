@@ -31,7 +31,7 @@ double host_memory() {
 }  // namespace
 
 Workset::Workset(device::Device& device, RankGroup& group, const Problem& problem, const Placement& placement)
-    : group_(&group) {
+    : group_(&group), collective_(problem.op->collective), far_gaps_checked_(placement.far_gaps_checked) {
   std::map<std::string, std::string> overwritten_by;
   for (const auto& [output, input] : placement.aliases) overwritten_by[input] = output;
   for (const auto& [name, layout] : placement.layouts) {
@@ -62,28 +62,58 @@ void Workset::load(const Problem& problem, Poison poison) {
   }
 }
 
-Observed Workset::unload(const Problem& problem, Poison poison) const {
+std::vector<Finding> Workset::on_every_rank(
+    std::size_t i, const std::function<std::optional<Finding>(const Entry&)>& check) const {
+  std::vector<Finding> findings;
+  for (const auto& [rank, entries] : ranks_) {
+    std::optional<Finding> finding = check(entries[i]);
+    if (!finding || !findings.empty()) continue;
+    if (collective_) finding->message = fmt::format("on rank {} {}", rank, finding->message);
+    findings.push_back(*finding);
+  }
+  return findings;
+}
+
+Observed Workset::unload(const Problem& problem, Poison poison, const std::set<std::string>& omitted) const {
   Observed observed;
   const std::vector<Entry>& first = ranks_.begin()->second;
   for (std::size_t i = 0; i < first.size(); ++i) {
     std::shared_ptr<std::byte> memory;
-    if (const std::string& output = first[i].output; !output.empty()) {
+    if (const std::string& output = first[i].output; !output.empty() && !omitted.contains(output)) {
       const TensorType& type = problem.type(output);
       memory = allocate_zeroed(element_count(type.shape) * bytes_of(type.dtype));
       observed.outputs[output] = Tensor::view(type, memory.get(), {}, memory);
     }
-    bool reported = false;
-    for (const auto& [rank, entries] : ranks_) {
-      const Entry& entry = entries[i];
-      std::optional<Finding> finding =
-          entry.buffer.unload(input_data(problem, entry.input), poison, memory.get());
-      if (!finding || std::exchange(reported, true)) continue;
-      if (problem.op->collective) finding->message = fmt::format("on rank {} {}", rank, finding->message);
-      observed.findings.push_back(*finding);
-    }
+    add_new_findings(observed.findings, on_every_rank(i, [&](const Entry& entry) {
+                       return entry.buffer.unload(input_data(problem, entry.input), poison, memory.get());
+                     }));
   }
-  group_->share(problem, observed);
+  group_->share(problem, observed.outputs);
+  observed.findings = group_->share(std::move(observed.findings));
   return observed;
+}
+
+void Workset::fill_far_gaps(Poison poison) {
+  if (!far_gaps_checked_) return;
+  for (auto& [rank, entries] : ranks_) {
+    for (Entry& entry : entries) entry.buffer.fill_far_gaps(poison);
+  }
+}
+
+std::vector<Finding> Workset::check_far_gaps(Poison poison) const {
+  std::vector<Finding> findings;
+  if (!far_gaps_checked_) return findings;
+  for (std::size_t i = 0; i < ranks_.begin()->second.size(); ++i) {
+    add_new_findings(
+        findings, on_every_rank(i, [&](const Entry& entry) { return entry.buffer.check_far_gaps(poison); }));
+  }
+  return group_->share(std::move(findings));
+}
+
+bool Workset::samples_gaps() const {
+  return !far_gaps_checked_ && std::ranges::any_of(ranks_.begin()->second, [](const Entry& entry) {
+    return entry.buffer.has_far_gaps();
+  });
 }
 
 void Workset::enqueue_copy_from(int rank, device::Stream& stream, const Workset& other) {

@@ -13,6 +13,7 @@ struct OpenCase {
   JudgeOptions judging;
   StoredExpectations expected;  // for an audit
   Problem problem;
+  bool is_golden = false;  // Then the problem has every output that the case asks for.
 };
 
 // The outputs must be those of the golden case, or they would be judged as another case's.
@@ -32,11 +33,18 @@ void require_golden_outputs(const Problem& golden, const TensorMap& outputs) {
   }
 }
 
-void require_all_or_none(const Op& op, const TensorMap& outputs) {
+void require_all_or_none(const CaseReader& reader, const StoredCase& stored) {
+  const Op& op = *stored.op;
+  const TensorMap& outputs = stored.outputs;
   for (const TensorDeclaration& output : op.outputs) {
     if (!outputs.empty() && output.presence == Presence::Required && !outputs.contains(output.name))
-      throw InputError(fmt::format("{} needs the output {}", op.name, output.name));
+      throw InputError(
+          fmt::format("{} needs the output {}{}", op.name, output.name, reader.list_tensors(stored.id)));
   }
+}
+
+const CaseReader& reader_of_outputs(const CaseFile& file, const CheckOptions& options) {
+  return options.outputs != nullptr ? *options.outputs : file.reader();
 }
 
 OpenCase open_case(const CaseFile& file, const std::string& id, const CheckOptions& options) {
@@ -51,12 +59,13 @@ OpenCase open_case(const CaseFile& file, const std::string& id, const CheckOptio
     return open;
   }
 
-  if (options.outputs != nullptr) stored.outputs = options.outputs->read_outputs(id, *stored.op);
+  if (options.outputs != nullptr) stored.outputs = options.outputs->read_outputs(stored);
   TensorTypeMap types = file.golden_outputs(stored);
   const std::optional<Problem> golden =
       types.empty() ? std::nullopt : std::optional(file.problem(stored, types, policy));
+  open.is_golden = golden.has_value();
   at_place(options.outputs != nullptr ? place_of(options.outputs->path(), id) : stored.place, [&] {
-    require_all_or_none(*stored.op, stored.outputs);
+    require_all_or_none(reader_of_outputs(file, options), stored);
     if (golden) require_golden_outputs(*golden, stored.outputs);
   });
   for (const auto& [name, output] : stored.outputs) types[name] = output.type();
@@ -66,15 +75,16 @@ OpenCase open_case(const CaseFile& file, const std::string& id, const CheckOptio
   return open;
 }
 
-Verdict audit_case(const OpenCase& open) {
+Verdict audit_case(const OpenCase& open, Index oracle_version) {
   if (open.expected.empty()) return {{{"missing", "", "the case has no stored expectations"}}};
   const Acceptance acceptance = acceptance_of(open.problem, open.judging.policy);
   Verdict verdict{.convention = acceptance.variants.front().name()};
   verdict.conventions = {verdict.convention};
-  for (const AuditDifference& difference : audit(open.problem, acceptance, open.expected))
+  for (const AuditDifference& difference : audit(open.problem, acceptance, open.expected, oracle_version))
     verdict.findings.push_back({"audit", difference.output, difference.message});
   for (const auto& [name, type] : open.problem.outputs)
     verdict.outputs.push_back({.name = name, .judged = element_count(open.problem.live(name))});
+  if (!verdict.failed() && verdict.judged() == 0) verdict.inconclusive = "the case expects no element";
   return verdict;
 }
 
@@ -90,14 +100,21 @@ CaseResult check_case(const CaseFile& file, const std::string& id, const CheckOp
   at_place(open.stored.place, [&] {
     try {
       if (options.audit) {
-        result.conclude(audit_case(open));
+        result.conclude(audit_case(open, file.reader().header().oracle_version));
       } else if (!open.stored.outputs.empty()) {
         result.conclude(judge(open.problem, {open.stored.outputs}, open.judging));
+        if (open.is_golden)
+          std::erase_if(result.verdict.absent, [&](const auto& name) { return !open.problem.has(name); });
         add_digests(open.problem, open.stored.outputs, result);
       } else if (options.partial) {
         result.skip("no outputs");
       } else {
-        result.conclude({{{"missing", "", "the case has no outputs; --partial skips such cases"}}});
+        result.conclude({{{"missing", "",
+                           "the case has no outputs" +
+                               (open.is_golden && options.outputs == nullptr
+                                    ? ""
+                                    : reader_of_outputs(file, options).list_tensors(id)) +
+                               "; --partial skips such cases"}}});
       }
     } catch (const std::bad_alloc&) {
       throw InputError("the case does not fit in memory");

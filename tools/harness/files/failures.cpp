@@ -33,6 +33,7 @@ std::string with_output_dtypes(const std::string& run_settings, const Problem& p
 
 FailureFile::FailureFile(std::string path, FileHeader header, double max_tensor_bytes)
     : path_(std::move(path)), header_(std::move(header)), max_tensor_bytes_(max_tensor_bytes) {
+  format_to_write(path_);
   parts_ = at_place("cannot write " + path_, [&] { return PendingFile(path_).temporary_path(); });
   std::filesystem::create_directory(parts_);
 }
@@ -55,51 +56,58 @@ bool FailureFile::fits(const Problem& problem) const {
 }
 
 void FailureFile::keep_outputs(const JudgedCall& call, const CaseResult& result) const {
-  if (result.status != Status::Fail || !fits(call.problem)) return;
+  // With suspects it is a retrial, and the report shows the first run.
+  if (result.status != Status::Fail || !call.job.suspects.empty() || !fits(call.problem)) return;
   const StoredLayouts layouts = stored_layouts(call.placement);
-  CaseWriter writer(part_path(call.job.id), {});
-  writer.add_case(kOnlyCase, call.problem, {{"convention", call.judging.policy.convention}}, layouts);
-  writer.add_outputs(kOnlyCase, call.observed.outputs, layouts);
-  writer.commit();
+  try {
+    CaseWriter writer(part_path(call.job.id), {});
+    writer.add_case(kOnlyCase, call.problem, {{"convention", call.judging.policy.convention}}, layouts);
+    writer.add_outputs(kOnlyCase, call.observed.outputs, layouts);
+    writer.commit();
+  } catch (const InputError&) {
+    return;  // A full disk must not cost the verdict. write() says that the outputs are missing.
+  }
 }
 
-void FailureFile::add(const Job& job, const CaseResult& result) {
-  if (result.status == Status::Fail) failures_.push_back({&job, result});
-}
-
-void FailureFile::write_case(CaseWriter& writer, const Failure& failure, Problem problem) const {
-  const Job& job = *failure.job;
+void FailureFile::write_case(CaseWriter& writer, const Job& job, const CaseResult& result,
+                             Problem problem) const {
   const std::string id = job.id.empty() ? kOnlyCase : job.id;
   Values notes = job_notes(job);
-  notes.update({{"status", name_of(failure.result.status)},
-                {"reason", failure.result.reason()},
-                {"diagnosis", failure.result.verdict.diagnosis},
-                {"repro", failure.result.repro}});
+  notes.update({{"status", name_of(result.status)},
+                {"reason", result.reason()},
+                {"diagnosis", result.verdict.diagnosis},
+                {"repro", result.repro}});
   if (!std::filesystem::exists(part_path(job.id))) {  // The kernel crashed, hung or gave an error.
     notes.set("run_settings", with_output_dtypes(notes.word("run_settings"), problem));
     writer.add_case(id, problem, notes, stored_layouts(job.placement(problem)));
     return;
   }
   const StoredCase kept =
-      CaseReader(part_path(job.id), {.max_tensor_bytes = max_tensor_bytes_}).read(kOnlyCase);
+      CaseReader(part_path(job.id).string(), {.max_tensor_bytes = max_tensor_bytes_}).read(kOnlyCase);
   problem.inputs = kept.inputs;  // Of several calls, those of the one that failed.
   notes.set("convention", kept.convention);
   writer.add_case(id, problem, notes, kept.layouts);
   writer.add_outputs(id, kept.outputs, kept.layouts);
 }
 
-std::vector<std::string> FailureFile::write() const {
-  if (failures_.empty()) return {fmt::format("No case failed, so {} was not written.", path_)};
+std::vector<std::string> FailureFile::write(const std::vector<Job>& jobs, const Report& report) const {
+  if (report.summary().failed == 0) return {fmt::format("No case failed, so {} was not written.", path_)};
   std::vector<std::string> lines;
+  std::size_t saved = 0;
   CaseWriter writer(path_, header_);
-  for (const Failure& failure : failures_) {
-    if (Problem problem = failure.job->problem(0); fits(problem)) {
-      write_case(writer, failure, std::move(problem));
+  for (const CaseResult& result : report.cases) {
+    if (result.status != Status::Fail) continue;
+    const Job& job = *std::ranges::find(jobs, result.id, &Job::id);
+    if (Problem problem = job.problem(0); fits(problem)) {
+      if (!result.verdict.outputs.empty() && !std::filesystem::exists(part_path(job.id)))
+        lines.push_back(fmt::format("The outputs of {} could not be kept.", job.id));
+      write_case(writer, job, result, std::move(problem));
+      std::filesystem::remove(part_path(job.id));  // Its room may be needed.
+      ++saved;
     } else {
-      lines.push_back(fmt::format("{} was not saved: a tensor is past --max-size.", failure.job->id));
+      lines.push_back(fmt::format("{} was not saved: a tensor is past --max-size.", job.id));
     }
   }
-  const std::size_t saved = failures_.size() - lines.size();
   if (saved == 0) return lines;
   writer.commit();
   lines.push_back(fmt::format("Saved {} failing case{} to {}.", saved, saved == 1 ? "" : "s", path_));

@@ -21,27 +21,19 @@ class FailureFile {
 
   // In the worker, as an inspector.
   void keep_outputs(const JudgedCall& call, const CaseResult& result) const;
-  // In the parent. The job outlives this.
-  void add(const Job& job, const CaseResult& result);
   // In the parent, when it will fork no more. Says what it did, a line each. With no failures it writes
   // nothing.
-  [[nodiscard]] std::vector<std::string> write() const;
+  [[nodiscard]] std::vector<std::string> write(const std::vector<Job>& jobs, const Report& report) const;
 
  private:
-  struct Failure {
-    const Job* job;
-    CaseResult result;
-  };
-
   [[nodiscard]] std::filesystem::path part_path(const std::string& id) const;
   [[nodiscard]] bool fits(const Problem& problem) const;
-  void write_case(CaseWriter& writer, const Failure& failure, Problem problem) const;
+  void write_case(CaseWriter& writer, const Job& job, const CaseResult& result, Problem problem) const;
 
   std::string path_;
   FileHeader header_;
   double max_tensor_bytes_;
   std::filesystem::path parts_;
-  std::vector<Failure> failures_;
 };
 
 }  // namespace kassay

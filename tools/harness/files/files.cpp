@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/compare/noise.h"
+#include "kassay/compare/diagnosis/causes/widening.h"
+#include "kassay/compare/judge/noise.h"
 #include "kassay/golden/file_error.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/text.h"
@@ -13,29 +14,6 @@ namespace {
 std::optional<NoiseRule::Row> describe_row(const Expected& expected, DType dtype) {
   const auto row = measure_noise(expected, expected.exact, dtype, Rounding::NearestEven);
   return row ? std::optional(NoiseRule::Row{row->identity, row->freedom}) : std::nullopt;
-}
-
-ReadOptions with_selection(ReadOptions options, const Selection& selection) {
-  const std::vector<const Op*> ops = select_ops(selection.ops);
-  if (ops.size() == 1) options.op = ops.front();
-  options.overrides = selection.parameters;
-  return options;
-}
-
-void check_overrides(const Values& overrides, const std::vector<CaseFile::Entry>& entries) {
-  std::vector<std::string> known;
-  const auto add = [&](const std::string& name) {
-    if (!contains(known, name)) known.push_back(name);
-  };
-  for (const CaseFile::Entry& entry : entries) {
-    for (const Knob& knob : entry.op->parameters) add(knob.name);
-    for (const auto* side : {&entry.op->inputs, &entry.op->outputs}) {
-      for (const TensorDeclaration& tensor : *side) add("dtype." + tensor.name);
-    }
-  }
-  for (const auto& [name, text] : overrides) {
-    if (!entries.empty() && !contains(known, name)) throw_unknown("parameter", name, known);
-  }
 }
 
 std::vector<DType> dtypes_in(const TensorMap& inputs, const TensorTypeMap& outputs) {
@@ -69,7 +47,48 @@ void explain_widening(const Op& op, const TensorMap& inputs, const TensorTypeMap
   }
 }
 
+Problem problem_or_hint(const StoredCase& stored, const ProblemRequest& request) {
+  try {
+    return make_problem(*stored.op, request);
+  } catch (const InputError& error) {
+    const std::string hint =
+        diagnosis::suspect_widening(*stored.op, stored.inputs, stored.outputs, request.parameters);
+    if (hint.empty()) throw;
+    throw InputError(fmt::format("{}. {}", error.what(), hint));
+  }
+}
+
 }  // namespace
+
+ReadOptions with_selection(ReadOptions options, const Selection& selection) {
+  const std::vector<const Op*> ops = select_ops(selection.ops);
+  if (ops.size() == 1) options.op = ops.front();
+  options.overrides = selection.parameters;
+  return options;
+}
+
+void check_overrides(const Values& overrides, const std::vector<const Op*>& ops) {
+  std::vector<std::string> known;
+  const auto add = [&](const std::string& name) {
+    if (!contains(known, name)) known.push_back(name);
+  };
+  for (const Op* op : ops) {
+    for (const Knob& knob : op->parameters) add(knob.name);
+    for (const auto* side : {&op->inputs, &op->outputs}) {
+      for (const TensorDeclaration& tensor : *side) add("dtype." + tensor.name);
+    }
+  }
+  for (const auto& [name, text] : overrides) {
+    if (!ops.empty() && !contains(known, name)) throw_unknown("parameter", name, known);
+  }
+}
+
+void require_names_used(const ReadOptions& options) {
+  for (const auto& [ours, theirs] : options.names) {
+    if (!options.renamed->contains(ours))
+      throw InputError(fmt::format("--name {}={}: no case has anything named {}", ours, theirs, theirs));
+  }
+}
 
 Acceptance acceptance_of(const Problem& problem, const Policy& policy) {
   Acceptance acceptance{
@@ -79,12 +98,13 @@ Acceptance acceptance_of(const Problem& problem, const Policy& policy) {
   return acceptance;
 }
 
-CaseFile::CaseFile(const std::string& path, Selection selection, ReadOptions options)
-    : selection_(std::move(selection)), reader_(path, with_selection(std::move(options), selection_)) {
+CaseFile::CaseFile(const Source& source, Selection selection, ReadOptions options)
+    : selection_(std::move(selection)), reader_(source, with_selection(std::move(options), selection_)) {
   check_selection({.dtypes = selection_.dtypes, .skip = selection_.skip}, {});
   std::vector<std::string> ids = reader_.ids();
   for (const std::string& id : selection_.cases) {
-    if (!contains(ids, id)) at_place(path, [&] { throw_unknown("case", id, ids); });
+    if (!std::ranges::binary_search(ids, id))
+      at_place(source.name(), [&] { throw_unknown("case", id, ids); });
   }
   const std::vector<const Op*> ops = select_ops(selection_.ops);
   for (std::string& id : ids) {
@@ -92,7 +112,6 @@ CaseFile::CaseFile(const std::string& path, Selection selection, ReadOptions opt
     const Op& op = reader_.op_of(id);
     entries_.push_back({std::move(id), &op});
   }
-  check_overrides(selection_.parameters, entries_);
 }
 
 bool CaseFile::is_selected(const std::string& id, const std::vector<const Op*>& ops) const {
@@ -136,7 +155,7 @@ Problem CaseFile::problem(const StoredCase& stored, const TensorTypeMap& outputs
       request.optional.insert(output);
       request.dtypes[output] = parse_dtype(text);
     }
-    Problem problem = make_problem(*stored.op, request);
+    Problem problem = problem_or_hint(stored, request);
     for (const auto& [name, type] : problem.outputs) {
       reader_.require_within_limit(fmt::format("{} {}", name, format_shape(type.shape)),
                                    static_cast<double>(element_count(type.shape) * bytes_of(type.dtype)));

@@ -10,11 +10,19 @@ namespace kassay {
 // What a golden file's bounds and σ must hold for under this policy.
 Acceptance acceptance_of(const Problem& problem, const Policy& policy);
 
+// With the op and the parameters that the command gives.
+ReadOptions with_selection(ReadOptions options, const Selection& selection);
+// Throws InputError for a --set that none of the ops has.
+void check_overrides(const Values& overrides, const std::vector<const Op*>& ops);
+
+// Throws InputError for a --name that the cases read so far have not used.
+void require_names_used(const ReadOptions& options);
+
 // A file of cases as a command sees it. Errors are InputErrors that name the file and the case.
 class CaseFile {
  public:
   // --op, --case, --dtype and --skip choose among the cases; --set wins over the file.
-  CaseFile(const std::string& path, Selection selection, ReadOptions options);
+  CaseFile(const Source& source, Selection selection, ReadOptions options);
 
   struct Entry {
     std::string id;
@@ -50,6 +58,8 @@ struct CheckOptions {
 void validate_case(const CaseFile& file, const std::string& id, const CheckOptions& options);
 CaseResult check_case(const CaseFile& file, const std::string& id, const CheckOptions& options);
 
+// Throws for whatever is wrong with the file as one to replay.
+void validate_replay(const CaseFile& file, const Selection& selection, const Policy& policy);
 // Jobs that run the file's inputs in its layouts. The file outlives them. Runs no oracle.
 std::vector<Job> replay_jobs(const CaseFile& file, const Selection& selection, const Policy& policy,
                              const TargetInfo& target);

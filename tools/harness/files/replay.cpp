@@ -48,6 +48,11 @@ Problem stored_problem(const CaseFile& file, const std::string& id, const Policy
 
 }  // namespace
 
+void validate_replay(const CaseFile& file, const Selection& selection, const Policy& policy) {
+  for (const CaseFile::Entry& entry : file.entries()) stored_problem(file, entry.id, policy);
+  if (selection.cases.empty()) file.reader().require_no_lost_case();
+}
+
 std::vector<Job> replay_jobs(const CaseFile& file, const Selection& selection, const Policy& policy,
                              const TargetInfo& target) {
   std::vector<Job> jobs;
@@ -61,7 +66,6 @@ std::vector<Job> replay_jobs(const CaseFile& file, const Selection& selection, c
         {.id = entry.id,
          .op = &op,
          .tags = stored.tags,
-
          .problem = [&file, id = entry.id, policy](Index) { return stored_problem(file, id, policy); },
          .placement = [placement = std::move(placement)](const Problem&) { return placement; },
          .named = !selection.cases.empty(),

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstring>
 #include <fstream>
-#include <sstream>
 
 #include "kassay/golden/pending_file.h"
+#include "kassay/harness/files/paths.h"
 #include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay {
 namespace {
@@ -19,17 +21,23 @@ namespace fs = std::filesystem;
   throw InputError(fmt::format("cannot {} {}: {}", verb, path.string(), std::strerror(error)));
 }
 
-// A device or a pipe cannot be replaced.
-bool is_stream(const fs::path& path) { return fs::exists(path) && !fs::is_regular_file(path); }
-
 }  // namespace
 
-std::string read_text_file(const fs::path& path) {
+std::string read_text_file(const fs::path& path, std::size_t most_bytes) {
   std::ifstream file(path, std::ios::binary);
   if (!file || fs::is_directory(path)) fail("read", path, file ? EISDIR : errno);
-  std::ostringstream text;
-  text << file.rdbuf();
-  return std::move(text).str();
+  const auto require_within_limit = [&](std::uintmax_t bytes) {
+    if (bytes <= most_bytes) return;
+    throw InputError(fmt::format("{} is over the limit of {}", path.string(),
+                                 format_bytes(static_cast<double>(most_bytes))));
+  };
+  if (fs::is_regular_file(path)) require_within_limit(fs::file_size(path));
+  std::string text, block(1 << 16, '\0');
+  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
+    require_within_limit(text.size() + file.gcount());  // A pipe has no size to ask for.
+    text.append(block, 0, file.gcount());
+  }
+  return text;
 }
 
 void check_writable(const fs::path& path) {
@@ -40,9 +48,13 @@ void check_writable(const fs::path& path) {
 }
 
 void write_text_file(const fs::path& path, std::string_view text) {
-  if (path == "-") return fmt::print("{}", text);
+  if (path == "-") {
+    if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size() || std::fflush(stdout) != 0)
+      fail("write", "standard output", errno);
+    return;
+  }
   const auto write = [text](const fs::path& to) {
-    std::ofstream file(to, std::ios::binary);
+    std::ofstream file(to, std::ios::binary | std::ios::app);
     file << text;
     file.close();
     if (!file) throw InputError(std::strerror(errno));

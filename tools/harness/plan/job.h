@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kassay/compare/report/report.h"
-#include "kassay/harness/call/launcher.h"
+#include "kassay/harness/call/workset.h"
 #include "kassay/reference/cases/case.h"
 
 namespace kassay {
@@ -23,16 +23,21 @@ struct Job {
   std::function<Placement(const Problem&)> placement;
   // The user asked for this very case, so if it is invalid or too large that is an error and not a skip.
   bool named = false;
-  std::string run_settings;  // of a file's case, as in a case id
+  std::string run_settings;           // of a file's case, as in a case id
+  std::vector<std::string> suspects;  // for JudgeOptions::suspects
 
+  // The user asked for this very case, or brought its tensors.
+  [[nodiscard]] bool is_users_own() const { return named || !source; }
   // With its names filled in.
-  [[nodiscard]] CaseResult blank_result() const { return {id, op->name, tags, repro}; }
+  [[nodiscard]] CaseResult blank_result() const {
+    return {.id = id, .op = op->name, .tags = tags, .repro = repro, .named = is_users_own()};
+  }
 };
 
 // `parameters` override the case's, and are written into its id where that has them.
 Job make_job(Case c, std::uint64_t seed, const Values& parameters = {});
 
-// The call whose verdict a case has: the first that failed, or else the first.
+// The call whose verdict a case has: one that failed, or else the first on the case's own data.
 struct JudgedCall {
   const Job& job;
   const Problem& problem;
@@ -42,8 +47,9 @@ struct JudgedCall {
 };
 
 struct RunOptions {
-  JudgeOptions judging;  // Large cases are always judged on chosen rows.
-  Watchdog watchdog;
+  JudgeOptions judging;  // For a listed case, Sampling::Never becomes PastAMinute.
+  Values parameters;     // from --set
+  bool timed = false;    // a benchmark
   // Called while the tensors are still at hand, for those who need more than the verdict.
   std::vector<std::function<void(const JudgedCall&, CaseResult&)>> inspectors;
   // If set, a collective has one process for each rank. All of them run the job and get the same result;

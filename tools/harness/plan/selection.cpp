@@ -17,7 +17,18 @@ bool has_dtypes(const Case& c, const std::string& wanted) {
                              [&](const std::string& name) { return contains(c.dtypes, parse_dtype(name)); });
 }
 
+std::vector<Case> cases_of_model(const Selection& selection, const Op& op, bool gpu) {
+  std::vector<Case> cases;
+  std::ranges::copy_if(selection.model->cases, std::back_inserter(cases), [&](const Case& c) {
+    return c.op == &op && c.suite <= selected_suite(selection, gpu) &&
+           (!selection.bench || contains(c.tags, "typical"));
+  });
+  return cases;
+}
+
 std::vector<Case> candidates(const Selection& selection, const Op& op, bool gpu) {
+  if (selection.model) return cases_of_model(selection, op, gpu);
+  if (selection.only_explores()) return {};
   if (!selection.bench || selection.suite) return list_cases(op, selected_suite(selection, gpu));
   std::vector<Case> cases;
   if (gpu) {
@@ -27,6 +38,10 @@ std::vector<Case> candidates(const Selection& selection, const Op& op, bool gpu)
   cases = list_cases(op, Suite::Smoke);
   std::erase_if(cases, [](const Case& c) { return !contains(c.tags, "typical"); });
   return cases;
+}
+
+bool has_inner_stride(const Case& c) {
+  return std::ranges::any_of(c.settings, [](const auto& setting) { return setting.first == "inner_stride"; });
 }
 
 void check_parameters(const Values& parameters, const std::vector<const Op*>& ops) {
@@ -53,7 +68,13 @@ std::string describe_rule(const PresetRule& rule) {
 }  // namespace
 
 std::vector<const Op*> selected_ops(const Selection& selection) {
-  if (selection.cases.empty()) return select_ops(selection.ops);
+  if (selection.cases.empty()) {
+    std::vector<const Op*> ops = select_ops(selection.ops);
+    if (!selection.model) return ops;
+    std::erase_if(
+        ops, [&](const Op* op) { return std::ranges::count(selection.model->cases, op, &Case::op) == 0; });
+    return ops;
+  }
   std::vector<std::string> names;
   names.reserve(selection.cases.size());
   for (const std::string& id : selection.cases) names.push_back(parse_case(id).op->name);
@@ -64,7 +85,9 @@ void check_selection(const Selection& selection, const Policy& policy) {
   select_ops(selection.ops);
   const std::vector<const Op*> ops = selected_ops(selection);
   // One --convention and --allow serve a whole library, so those of other ops are no error.
-  check_policy(policy, select_ops({"all"}));
+  std::vector<const Op*> known = select_ops({"all"});
+  known.insert(known.end(), ops.begin(), ops.end());
+  check_policy(policy, known);
   check_parameters(selection.parameters, ops);
   for (const std::string& wanted : selection.dtypes) {
     for (const std::string& name : split(wanted, '-')) parse_dtype(name);
@@ -116,6 +139,9 @@ std::vector<Job> select_jobs(const Selection& selection, const Policy& policy, c
     const auto declared = target.conventions.find(c.op->name);
     const bool has_kernel = declared != target.conventions.end();
     if (!has_kernel && selection.cases.empty() && !contains(selection.ops, c.op->name)) continue;
+    // Kernels were never asked to take these, so to leave them out is no skip.
+    const bool is_for_others = has_inner_stride(c) && !contains(target.with_inner_strides, c.op->name);
+    if (is_for_others && selection.cases.empty()) continue;
     const Policy effective = effective_policy(policy, has_kernel ? declared->second : "", *c.op, c.dtypes);
     Job job = make_job(c, selection.seed, selected_parameters(selection, effective, c));
     job.named = !selection.cases.empty();
@@ -129,6 +155,16 @@ std::vector<Job> select_jobs(const Selection& selection, const Policy& policy, c
     if (ids.insert(job.id).second) jobs.push_back(std::move(job));
   }
   return jobs;
+}
+
+std::vector<NamedOps> named_ops(const Selection& selection, const std::vector<std::string>& ops) {
+  std::vector<NamedOps> named;
+  for (const std::string& name : selection.cases.empty() ? selection.ops : ops) {
+    if (name == "all" || find_named(named, name) != nullptr) continue;
+    NamedOps& group = named.emplace_back(NamedOps{name});
+    for (const Op* op : select_ops({name})) group.ops.push_back(op->name);
+  }
+  return named;
 }
 
 std::string describe_rules(const Op& op, const std::string& library) {

@@ -1,6 +1,7 @@
 // Which cases a command asks for.
 #pragma once
 
+#include "kassay/harness/models/model.h"
 #include "kassay/harness/plan/job.h"
 #include "kassay/harness/plan/target.h"
 
@@ -16,6 +17,10 @@ struct Selection {
   Values parameters;   // each goes to the ops that have it
   bool bench = false;  // With no suite named: the ops' benchmark cases on a GPU, else their typical ones.
   int processes = 0;  // If each rank is a process: how many. Collective cases are rewritten to so many ranks.
+  std::optional<Model> model;  // Its cases stand in for the listed ones.
+  double explore = 0;          // Seconds of random cases: after a suite or a model that is named, else alone.
+
+  [[nodiscard]] bool only_explores() const { return explore > 0 && !suite && !model; }
 };
 
 // Throws InputError for a name in either that is wrong whatever the device.
@@ -30,10 +35,12 @@ std::vector<Case> select_cases(const Selection& selection, bool gpu);
 Values selected_parameters(const Selection& selection, const Policy& policy, const Case& c);
 
 // Ops that the target has no kernel for are left out, unless they were named. `rerun` is the command, less
-// its
-// --case, that runs a case again.
+// its --case, that runs a case again.
 std::vector<Job> select_jobs(const Selection& selection, const Policy& policy, const TargetInfo& target,
                              const std::string& rerun = "");
+
+// What the user asked for by name, and so must verify something. `ops` is the op of each selected case.
+std::vector<NamedOps> named_ops(const Selection& selection, const std::vector<std::string>& ops);
 
 // What a library's preset sets for one op; empty if nothing.
 std::string describe_rules(const Op& op, const std::string& library);

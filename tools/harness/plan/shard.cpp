@@ -1,37 +1,28 @@
 #include "kassay/harness/plan/shard.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <numeric>
 
 #include "kassay/harness/call/digest.h"
+#include "kassay/harness/plan/one_thread.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
-namespace {
 
-class OneThread {
- public:
-  OneThread() { omp_set_num_threads(1); }
-  OneThread(const OneThread&) = delete;
-  OneThread& operator=(const OneThread&) = delete;
-  ~OneThread() { omp_set_num_threads(before_); }
+constexpr Index kPerCase = 2'000'000, kPerByte = 4, kFlopsPerUnit = 8;
 
- private:
-  int before_ = omp_get_max_threads();
-};
-
-}  // namespace
+Index estimate_cost(const Problem& problem, const Placement& placement) {
+  const auto whole = [](double amount) { return static_cast<Index>(std::min(amount, 0x1p40)); };
+  return kPerCase +
+         placement.calls * (kPerByte * whole(problem.bytes()) + whole(problem.flops()) / kFlopsPerUnit);
+}
 
 Index estimate_cost(const Job& job) {
-  constexpr Index kPerCase = 2'000'000, kPerByte = 4, kFlopsPerUnit = 8;
-  const auto whole = [](double amount) { return static_cast<Index>(std::min(amount, 0x1p40)); };
+  if (job.op->own) return kPerCase;  // Only the worker may run the user's code.
   const OneThread one_thread;
   try {
     const Problem problem = job.problem(0);
-    return kPerCase + job.placement(problem).calls *
-                          (kPerByte * whole(problem.bytes()) + whole(problem.flops()) / kFlopsPerUnit);
+    return estimate_cost(problem, job.placement(problem));
   } catch (const InputError&) {
     return kPerCase;  // The shard that runs it will say what is wrong.
   }

@@ -8,6 +8,7 @@ namespace kassay {
 // The work of running and judging a job, from its shapes alone, in about a nanosecond's units. It starts no
 // thread, so a worker can still be forked afterwards.
 Index estimate_cost(const Job& job);
+Index estimate_cost(const Problem& problem, const Placement& placement);
 
 // Deals `positions` in `jobs` to `count` parts, the costliest first, each to the part with the least so
 // far. Each part is in ascending order.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/device/discovery.h"
+#include "kassay/harness/process/activity.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -27,19 +28,29 @@ std::string first_device_of(kassay_platform platform) {
 }  // namespace
 
 bool is_gpu(const device::DeviceInfo& device) {
-  return device.platform == KASSAY_PLATFORM_CUDA || device.platform == KASSAY_PLATFORM_HIP;
+  return !device.emulated && device.platform != KASSAY_PLATFORM_HOST;
 }
 
 TargetInfo Target::info() const {
   const device::DeviceInfo& found = device->info();
   TargetInfo target{
       {found.name, found.architecture, found.model, found.emulated}, is_gpu(found), kernels.name};
-  for (const auto& [op, kernel] : kernels.by_op) target.conventions[op] = kernel.convention;
+  for (const auto& [op, kernel] : kernels.by_op) {
+    target.conventions[op] = kernel.convention;
+    if (kernel.has(KASSAY_INNER_STRIDES)) target.with_inner_strides.push_back(op);
+  }
   return target;
 }
 
 void check_device_name(const std::string& name) {
   if (!device::is_device_name(name)) throw_unknown("device", name, device::example_device_names());
+}
+
+KernelSet load_users_plugin(const std::filesystem::path& plugin) {
+  enter(Stage::Loading);
+  KernelSet kernels = load_plugin(plugin);
+  enter(Stage::Opening);
+  return kernels;
 }
 
 Target open_target(const std::string& device_name, const std::filesystem::path& plugin) {
@@ -48,7 +59,8 @@ Target open_target(const std::string& device_name, const std::filesystem::path& 
     auto device = device::open_device(device_name);
     return {device, load_plugin(device::builtin_kernels(device->info()))};
   }
-  KernelSet kernels = load_plugin(plugin);
+  device::prepare_runtime(device_name);
+  KernelSet kernels = load_users_plugin(plugin);
   const std::string natural = first_device_of(kernels.platform);
   auto device = device::open_device(device_name == "auto" ? natural : device_name);
   if (device->info().platform != kernels.platform) {

@@ -15,6 +15,7 @@ struct TargetInfo {
   bool gpu = false;
   std::string kernels;
   std::map<std::string, std::string> conventions;  // for each op that has a kernel, what that declares
+  std::vector<std::string> with_inner_strides;     // the ops whose kernels take a stride on the last axis
 };
 
 struct Target {
@@ -27,6 +28,8 @@ struct Target {
 bool is_gpu(const device::DeviceInfo& device);
 // Throws InputError, with the nearest name, unless `name` is well formed.
 void check_device_name(const std::string& name);
+// load_plugin, under the time limit of a kernel.
+KernelSet load_users_plugin(const std::filesystem::path& plugin);
 // With a plugin, "auto" is the first device of the plugin's platform; with none, the built-in kernels run.
 // Throws InputError and device::NoSuchDevice.
 Target open_target(const std::string& device_name, const std::filesystem::path& plugin = {});

@@ -50,16 +50,14 @@ int launched_processes() {
 }
 
 RankProcess::RankProcess(Serve serve) : serve_(std::move(serve)) {
-  child_.emplace(
-      WorkerTask{.open = [] { return Target{device::open_device("cpu")}; },
-                 .jobs = [](const TargetInfo&) { return std::vector<Job>(); },
-                 .timeout = kInfinity,
-                 .answer = [this](const std::string& request,
-                                  const Watchdog& watchdog) { return answer(request, watchdog); }});
+  child_.emplace(WorkerTask{.open = [] { return Target{device::open_device("cpu")}; },
+                            .jobs = [](const TargetInfo&) { return std::vector<Job>(); },
+                            .timeout = kInfinity,
+                            .answer = [this](const std::string& request) { return answer(request); }});
   rank_ = std::stoi(ask(kRank, ""));
 }
 
-std::string RankProcess::answer(const std::string& request, const Watchdog& watchdog) {
+std::string RankProcess::answer(const std::string& request) {
   const std::string body = request.substr(1);
   std::string reply;
   if (request.front() == kRank) {
@@ -69,7 +67,7 @@ std::string RankProcess::answer(const std::string& request, const Watchdog& watc
     for (const std::string& piece : joined_->all_gather(body))
       reply += fmt::format("{} {}", piece.size(), piece);
   } else if (request.front() == kServe) {
-    reply = serve_(*joined_, body, watchdog);
+    reply = serve_(*joined_, body);
   } else {
     joined_.reset();
   }
@@ -77,11 +75,11 @@ std::string RankProcess::answer(const std::string& request, const Watchdog& watc
 }
 
 std::string RankProcess::ask(char kind, std::string_view body, double seconds) {
-  Finding failure;
-  std::optional<std::string> reply = child_->ask(kind + std::string(body), seconds, failure);
-  if (reply) return *std::move(reply);
-  failure.message = fmt::format("on rank {} {}", rank_, failure.message);
-  throw RankLost(failure);
+  auto reply = child_->ask(kind + std::string(body), seconds);
+  if (auto* text = std::get_if<std::string>(&reply)) return std::move(*text);
+  auto& mishap = std::get<Mishap>(reply);
+  mishap.message = fmt::format("on rank {} {}", rank_, mishap.message);
+  throw RankLost(mishap);
 }
 
 std::vector<std::string> RankProcess::all_gather(std::string_view bytes) {

@@ -10,8 +10,12 @@ int launched_processes();
 
 // The child that held this rank's place in the job crashed or hung.
 struct RankLost : std::runtime_error {
-  explicit RankLost(Finding why) : std::runtime_error(why.message), finding(std::move(why)) {}
-  Finding finding;
+  explicit RankLost(Mishap why) : std::runtime_error(outcome_of(why).reason()), mishap(std::move(why)) {}
+  [[nodiscard]] ExitStatus exit_status() const {
+    return outcome_of(mishap).status == Status::Fail ? kFailed : kNothingVerified;
+  }
+
+  Mishap mishap;
 };
 
 // MPI starts threads and may open a GPU, so a process that has joined it can fork no worker, and a worker
@@ -20,7 +24,7 @@ struct RankLost : std::runtime_error {
 class RankProcess final : public Ranks {
  public:
   // Runs in the child.
-  using Serve = std::function<std::string(Ranks&, const std::string& request, const Watchdog&)>;
+  using Serve = std::function<std::string(Ranks&, const std::string& request)>;
 
   // Throws InputError if MPI is not to be had, or has not launched_processes() ranks.
   explicit RankProcess(Serve serve);
@@ -35,7 +39,7 @@ class RankProcess final : public Ranks {
   void leave();
 
  private:
-  std::string answer(const std::string& request, const Watchdog& watchdog);
+  std::string answer(const std::string& request);
   std::string ask(char kind, std::string_view body, double seconds = kInfinity);
 
   Serve serve_;

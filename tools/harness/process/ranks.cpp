@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "kassay/compare/report/json.h"
+#include "kassay/harness/call/kernel.h"
+#include "kassay/harness/process/activity.h"
 
 namespace kassay {
 namespace {
@@ -18,7 +20,10 @@ constexpr char kGoingOn = 'g', kFinished = 'f';
 // MPI counts in 32 bits, and a gather holds every rank's piece at once.
 constexpr Index kPieceBytes = Index{1} << 25;
 
-int severity(Status status) { return status == Status::Fail ? 2 : status == Status::Skip ? 1 : 0; }
+int severity(const CaseResult& result) {
+  if (result.status == Status::Fail) return 3;
+  return !result.blame.empty() ? 2 : result.status == Status::Skip ? 1 : 0;
+}
 
 // For what only some ranks ran into.
 void name_rank(CaseResult& result, std::size_t rank) {
@@ -42,7 +47,10 @@ device::Device& RankGroup::device_of(device::Device& own, int rank, const Proble
 
 bool RankGroup::gather(char kind, std::string_view bytes, std::vector<std::string>& all) {
   if (outcome_) return false;
+  const Stage stage = current_stage();
+  if (stage != Stage::Kernel) enter(Stage::Waiting);  // A kernel's own gather stays under its time limit.
   all = processes_->all_gather(std::string(bytes) + kind);
+  if (stage != Stage::Kernel) enter(stage);
   const bool unanimous = std::ranges::count(all, all.front()) == std::ssize(all);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     const bool finished = all[rank].back() == kFinished;
@@ -50,7 +58,7 @@ bool RankGroup::gather(char kind, std::string_view bytes, std::vector<std::strin
     if (!finished) continue;
     CaseResult result = case_result_from_json(all[rank]);
     if (!unanimous && result.verdict.outputs.empty()) name_rank(result, rank);
-    if (!outcome_ || severity(result.status) > severity(outcome_->status)) outcome_ = std::move(result);
+    if (!outcome_ || severity(result) > severity(*outcome_)) outcome_ = std::move(result);
   }
   return !outcome_;
 }
@@ -62,9 +70,13 @@ std::vector<std::string> RankGroup::exchange(std::string_view bytes) {
   return all;
 }
 
-void RankGroup::share(const Problem& problem, Observed& observed) {
+void RankGroup::share(const Problem& problem, TensorMap& outputs) {
   if (processes_ == nullptr) return;
-  for (auto& [name, own] : observed.outputs) {
+  std::string names;
+  for (const auto& [name, own] : outputs) names += name + " ";
+  if (std::ranges::count(exchange(names), names) != processes_->world())
+    throw KernelFailure("the kernel gives an optional output on some ranks, and not on others");
+  for (auto& [name, own] : outputs) {
     const Index bytes = own.size() * bytes_of(own.dtype()), slice = bytes / problem.world();
     const std::shared_ptr<std::byte> whole = allocate_zeroed(bytes);
     const auto* mine = reinterpret_cast<const char*>(own.data()) + processes_->rank() * slice;
@@ -77,16 +89,19 @@ void RankGroup::share(const Problem& problem, Observed& observed) {
     }
     own = Tensor::view(own.type(), whole.get(), {}, whole);
   }
+}
 
+std::vector<Finding> RankGroup::share(std::vector<Finding> findings) {
+  if (processes_ == nullptr) return findings;
   CaseResult carrier;
-  carrier.verdict.findings = std::exchange(observed.findings, {});
-  for (const std::string& text : exchange(to_json(carrier))) {
-    add_new_findings(observed.findings, case_result_from_json(text).verdict.findings);
-  }
+  carrier.verdict.findings = std::exchange(findings, {});
+  for (const std::string& text : exchange(to_json(carrier)))
+    add_new_findings(findings, case_result_from_json(text).verdict.findings);
+  return findings;
 }
 
 void RankGroup::leave_judging_to_leader() {
-  if (processes_ != nullptr && processes_->rank() != 0) exchange();
+  if (!leads()) exchange();
 }
 
 CaseResult RankGroup::agree(CaseResult own) {

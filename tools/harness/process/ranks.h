@@ -38,14 +38,17 @@ class RankGroup {
   explicit RankGroup(Ranks* processes) : processes_(processes) {}
 
   [[nodiscard]] bool is_distributed() const { return processes_ != nullptr; }
+  [[nodiscard]] bool leads() const { return processes_ == nullptr || processes_->rank() == 0; }
   // Those that run in this process.
   [[nodiscard]] std::vector<int> local_ranks(const Problem& problem) const;
   [[nodiscard]] device::Device& device_of(device::Device& own, int rank, const Problem& problem) const;
 
   // What each process gives. Throws CaseEnded.
   std::vector<std::string> exchange(std::string_view bytes = {});
-  // Fills in the other processes' slices of the outputs, and everyone's findings. Throws CaseEnded.
-  void share(const Problem& problem, Observed& observed);
+  // Fills in the other processes' slices. Throws CaseEnded.
+  void share(const Problem& problem, TensorMap& outputs);
+  // Those of all processes. Throws CaseEnded.
+  std::vector<Finding> share(std::vector<Finding> findings);
   // Returns in the process of rank 0. The others wait for its verdict, and throw CaseEnded.
   void leave_judging_to_leader();
   // The last step of a case. Every process gets the same: the first failure, else the first skip, else

@@ -6,9 +6,10 @@ import numpy  # noqa: F401 (first, so that its C++ runtime is the one that the p
 
 from kassay import _core
 from kassay._cases import Case, cases
-from kassay._check import Expectation, assert_correct, check, reference
+from kassay._check import Expectation, assert_correct, check, check_model, reference
 from kassay._core import InputError, NoSuchDevice
 from kassay._kernel import Kernel, Unsupported, kernel
+from kassay._own.declaration import Op, op
 from kassay._results import CaseResult, DeviceLost, Finding, Report, Verdict
 from kassay._verify import verify
 
@@ -22,15 +23,25 @@ __all__ = [
     "InputError",
     "Kernel",
     "NoSuchDevice",
+    "Op",
     "Report",
     "Unsupported",
     "Verdict",
     "assert_correct",
     "cases",
     "check",
+    "check_model",
+    "get_include",
     "kernel",
+    "op",
     "reference",
     "verify",
 ]
+
+
+def get_include() -> str:
+    """The folder to give a compiler with -I, for `#include <kassay/device/plugin.h>`."""
+    return str(Path(__file__).parent / "include")
+
 
 _core.set_module_directory(str(Path(__file__).parent / "modules"))

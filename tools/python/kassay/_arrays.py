@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kassay import _core
 from kassay._core import InputError
+from kassay._dlpack import from_dlpack
 
 # A PyTorch, JAX, CuPy or NumPy array.
 Array = Any
@@ -73,10 +74,13 @@ def to_numpy(array: Array) -> NDArray[Any]:
         if len({(part.shape, part.dtype) for part in parts}) > 1:
             raise InputError("it is a sequence of tensors that differ in shape or dtype")
         return np.stack(parts)
-    if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):  # CuPy copies only when told to.
+    # CuPy copies only when told to, and on ROCm it has no __cuda_array_interface__.
+    if hasattr(array, "get") and any(
+        hasattr(array, name) for name in ("__cuda_array_interface__", "__dlpack__")
+    ):
         return np.asarray(array.get())
     if hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
-        return np.from_dlpack(array)
+        return from_dlpack(array)
     return np.asarray(array, np.float32 if type(array) is float else None)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import inspect
 import math
+import sys
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,10 +25,12 @@ from kassay._arrays import (
 )
 from kassay._core import InputError
 from kassay._devices import Device, Placed, view_of
+from kassay._errors import headline_of
 from kassay._kernel import Kernel, Unsupported
+from kassay._own.registry import unstored_dtypes
 
-# kassay_status; and the answer that has the case run again without an optional output
-OK, DECLINED, FAILED, OMITTED = range(4)
+# kassay_status
+OK, DECLINED, FAILED = range(3)
 # A kernel gets these only if it names them.
 CONTEXT = ("op", "rank", "world", "stream")
 MOST_MESSAGE_BYTES = 8000
@@ -45,7 +48,7 @@ class BadResult(Exception):
 def _explain(error: BaseException) -> str:
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
+    headline = headline_of(error)
     # The end of a traceback says the most.
     tail = text.encode(errors="backslashreplace")[-(MOST_MESSAGE_BYTES - 1500) :]
     message = f"{headline.encode(errors='backslashreplace').decode()}\n{tail.decode(errors='ignore')}"
@@ -67,10 +70,18 @@ def _holds(placed: Placed, address: int | None) -> bool:
     return address is not None and start is not None and start <= address < start + len(placed.block)
 
 
-class Caller:
-    """One kernel as one op. `fixed` names the parameters that the user set for the whole run."""
+def _converted(array: Array, dtype: str) -> Array:
+    """A view where the two types are as wide."""
+    wanted = getattr(sys.modules["torch"], dtype) if is_torch(array) else np.dtype(dtype)
+    if wanted.itemsize == array.dtype.itemsize:
+        return array.view(wanted)
+    return array.to(wanted) if is_torch(array) else array.astype(wanted)
 
-    def __init__(self, kernel: Kernel, op: str, device: Device, fixed: Collection[str]) -> None:
+
+class Caller:
+    """One kernel as one op. The core declines the cases that need more than it `takes`."""
+
+    def __init__(self, kernel: Kernel, op: str, device: Device) -> None:
         self.kernel = kernel
         self.on_refusal: Callable[[str], None] = lambda reason: None
         self._op = _core.find_op(op)
@@ -79,7 +90,7 @@ class Caller:
         self._inputs = [tensor.name for tensor in self._op.inputs]
         self._outputs = [tensor.name for tensor in self._op.outputs]
         self._parameters = {parameter.name: parameter for parameter in self._op.parameters}
-        self._fixed = {*fixed, *self._op.preset_parameters(kernel.convention)}
+        self._unstored = unstored_dtypes(op)
         self._read_signature()
 
     def _read_signature(self) -> None:
@@ -93,12 +104,12 @@ class Caller:
         offered = [*self._inputs, *self._outputs, *self._parameters]
         kinds = [argument.kind for argument in signature.parameters.values()]
         self._is_opaque = kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
-        self._taken: list[str] = []
+        self.takes: list[str] = []
         self._defaults: set[str] = set()
         for name, argument in signature.parameters.items():
             if argument.kind is argument.VAR_KEYWORD:
                 # By Python's custom, **_ ignores what it gets.
-                self._taken += [] if name.startswith("_") else offered
+                self.takes += [] if name.startswith("_") else offered
             elif argument.kind is argument.VAR_POSITIONAL:
                 continue
             elif argument.kind is argument.POSITIONAL_ONLY:
@@ -106,7 +117,7 @@ class Caller:
                     f"the kernel's argument {name} is positional-only, and they are passed by name"
                 )
             elif name in offered or name in CONTEXT:
-                self._taken.append(name)
+                self.takes.append(name)
                 self._defaults |= set() if argument.default is argument.empty else {name}
             elif argument.default is argument.empty:
                 self._reject_argument(name, offered)
@@ -121,24 +132,20 @@ class Caller:
             + f" Arguments are passed by name ({listed}): rename it, or wrap the kernel in a function"
         )
 
-    def _decline_what_it_ignores(self, tensors: Mapping[str, Placed], texts: Mapping[str, str]) -> None:
-        for tensor in self._op.inputs:
-            if tensor.optional and tensor.name in tensors and tensor.name not in self._taken:
-                raise Unsupported(f"it takes no argument {tensor.name}")
-        for name, text in texts.items():
-            default = self._parameters[name].default
-            if default not in (None, text) and name not in self._taken and name not in self._fixed:
-                raise Unsupported(f"it takes no argument {name}, which this case changes from {default}")
+    def _view(self, name: str, placed: Placed) -> Array:
+        """An int64 output stays i32, since the kernel must write to that very memory."""
+        view, dtype = view_of(placed, self._library), self._unstored.get(name)
+        return _converted(view, dtype) if dtype and (dtype != "int64" or name in self._inputs) else view
 
     def _arguments(self, tensors: Mapping[str, Placed], others: Mapping[str, object]) -> dict[str, object]:
         return {
-            name: view_of(tensors[name], self._library) if name in tensors else others.get(name)
-            for name in self._taken
+            name: self._view(name, tensors[name]) if name in tensors else others.get(name)
+            for name in self.takes
             if name in tensors or name in others or name not in self._defaults
         }
 
     def _can_write(self, output: str) -> bool:
-        return output in self._taken or output in self.kernel.inplace
+        return output in self.takes or output in self.kernel.inplace
 
     def _by_output(self, returned: object) -> dict[str, Array]:
         if not _is_tensor(returned) and not isinstance(returned, (Mapping, tuple, list)):
@@ -187,9 +194,12 @@ class Caller:
         if value.data_ptr() != output.data_ptr() or value.stride() != output.stride():
             output.copy_(value.reshape(placed.shape))
 
-    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> tuple[int, str]:
+    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> set[str]:
+        """Stores what the kernel returned. Gives the optional outputs that it omits."""
         results = {name: value for name, value in self._by_output(returned).items() if name in tensors}
         for name, value in results.items():
+            if _is_tensor(value) and spelling(value.dtype) == self._unstored.get(name):
+                value = results[name] = _converted(value, LONG_NAMES[tensors[name].dtype])
             self._check_result(name, value, tensors)
             # A result in another output's memory must get out of the way before that output is stored.
             others = [tensors[other] for other in results if other != name]
@@ -199,15 +209,14 @@ class Caller:
             # Whoever calls a kernel that works in place reads the input's memory, not what it returns.
             if name not in self.kernel.inplace:
                 self._store(value, tensors[name])
+        omitted = {name for name in self._outputs if name in tensors and name not in results}
+        omitted = {name for name in omitted if not self._can_write(name)}
         for tensor in self._op.outputs:
-            name = tensor.name
-            if name in tensors and name not in results and not self._can_write(name):
-                if tensor.optional:
-                    return OMITTED, name
+            if tensor.name in omitted and not tensor.optional:
                 raise BadResult(
-                    f"it neither returns {name}, nor takes it as an argument, nor declares it with inplace="
+                    f"it neither returns {tensor.name}, nor takes it as an argument, nor declares it with inplace="
                 )
-        return OK, ""
+        return omitted
 
     def __call__(
         self,
@@ -216,19 +225,23 @@ class Caller:
         rank: int,
         world: int,
         stream: int,
-    ) -> tuple[int, str]:
+    ) -> tuple[int, str, set[str]]:
+        """The status, its reason, and the omitted outputs."""
         tensors = {name: Placed(*place) for name, place in places.items()}
         others: dict[str, object] = {name: self._parameters[name].parse(text) for name, text in texts.items()}
         others |= {"op": self._op.name, "rank": rank, "world": world, "stream": stream}
         try:
-            self._decline_what_it_ignores(tensors, texts)
             with self._device.running_on(stream):
-                return self._deliver(self.kernel.function(**self._arguments(tensors, others)), tensors)
+                returned = self.kernel.function(**self._arguments(tensors, others))
+                return OK, "", self._deliver(returned, tensors)
         except Unsupported as error:
-            status, reason = DECLINED, str(error).encode(errors="backslashreplace").decode()
+            status, reason = (
+                DECLINED,
+                ("" if error.args == (None,) else str(error)).encode(errors="backslashreplace").decode(),
+            )
         except BadResult as error:
             status, reason = FAILED, str(error)
         except (Exception, SystemExit) as error:
             status, reason = FAILED, _explain(error) + (OPAQUE_HINT if self._is_opaque else "")
         self.on_refusal(reason or "no reason")
-        return status, reason
+        return status, reason, set()

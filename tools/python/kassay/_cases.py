@@ -7,7 +7,7 @@ from typing import Any
 
 from kassay import _core
 from kassay._arrays import Array, choose_library, from_dense, from_numpy
-from kassay._options import Names, make_selection
+from kassay._options import Names, Ops, make_selection
 
 
 class Case(str):
@@ -47,6 +47,6 @@ class Case(str):
         return {name: from_numpy(from_dense(dense), library, device) for name, dense in generated.items()}
 
 
-def cases(op: Names = "all", *, suite: str = "smoke", dtype: object = None, skip: Names = ()) -> list[Case]:
+def cases(op: Ops = "all", *, suite: str = "smoke", dtype: object = None, skip: Names = ()) -> list[Case]:
     """The cases of these ops, families or globs, for pytest.mark.parametrize. `skip` names tags."""
     return [Case(id, tags) for id, tags in make_selection(op, suite, dtype, skip, 0, {}).cases()]

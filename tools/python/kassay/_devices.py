@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kassay import _core
-from kassay._arrays import LONG_NAMES, Array, choose_library
+from kassay._arrays import LONG_NAMES, Array, choose_library, is_torch
 from kassay._core import InputError, NoSuchDevice
 
 
@@ -104,10 +104,25 @@ def view_of(placed: Placed, library: str) -> Array:
     return tensor.set_(block.untyped_storage(), placed.offset // dtype.itemsize, placed.shape, placed.strides)
 
 
-def open_device(name: str, needs_host: bool) -> Device:
-    """Takes the names of --device, and PyTorch's "cuda". GPUs are reached through PyTorch."""
+def allowances_of_card(arrays: Iterable[Array]) -> list[str]:
+    """What the harness would allow a kernel on the card that holds these arrays."""
+    on_gpus = [array for array in arrays if is_torch(array) and array.is_cuda]
+    if not on_gpus:
+        return []
+    from kassay._torch_gpu import architecture_of
+
+    return ["flush-subnormals"] if architecture_of(on_gpus[0].device.index) == "gfx90a" else []
+
+
+def open_device(name: str, needs_host: bool, local_rank: int | None = None) -> Device:
+    """Takes the names of --device, and PyTorch's "cuda". GPUs are reached through PyTorch.
+
+    Under MPI the ranks of a machine take in turn the GPUs that the name fits.
+    """
     if name != "cuda":
         _core.check_device_name(name)
+    if name.startswith("isa:"):
+        raise InputError(f"{name} runs code objects, not Python kernels: load a compiled kernel from a plugin")
     if name.startswith("emu:"):
         raise InputError(f"{name} runs kernel source, not Python kernels: use cpu or a GPU")
     if name == "cpu" or (name == "auto" and needs_host):
@@ -120,4 +135,4 @@ def open_device(name: str, needs_host: bool) -> Device:
         raise InputError(f"NumPy arrays are in host memory, so their kernel cannot run on {name}")
     from kassay._torch_gpu import find_gpu
 
-    return find_gpu(name) or Host()
+    return find_gpu(name, local_rank) or Host()

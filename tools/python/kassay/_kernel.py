@@ -8,11 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kassay._core import InputError
-from kassay._options import Names
+from kassay._options import Ops
+from kassay._own.declaration import Op
 
 
 class Unsupported(Exception):
-    """A kernel raises this to decline a case. The report shows the message as the reason for the skip."""
+    """A kernel raises this to decline a case. The message is the reason for the skip; with none, it fails.
+
+    kassay raises it for a PyTorch reference that uses an op with no error rule.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +24,14 @@ class Kernel:
     """A callable with its declarations. It can still be called as before."""
 
     function: Callable[..., Any]
-    op: Names = ()  # names, families or globs; none: whichever it is verified as
+    op: Ops = ()  # names, families or globs; none: whichever it is verified as
     convention: str = ""  # It is held to this convention or preset; empty: to any that is accepted.
     inplace: Mapping[str, str] = field(default_factory=dict)  # outputs that always are these inputs
     may_alias: bool = False  # It is also right when an output is its input, and gets the inplace=1 cases.
     deterministic: bool = True  # False: two runs may give different bits, and each is judged alone.
     graph: bool = False  # It can be captured and replayed, and gets the graph=1 cases.
     tensors: str | None = None  # "torch" or "numpy"; by default PyTorch's if it is installed
+    inner_strides: bool = False  # It takes a stride on the last axis, and gets the inner_stride= cases.
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -49,18 +54,19 @@ class Kernel:
 
 
 def kernel(
-    op: Names = (),
+    op: Ops = (),
     *,
     convention: str | None = None,
     inplace: Mapping[str, str] | None = None,
     may_alias: bool = False,
     deterministic: bool = True,
     graph: bool = False,
+    inner_strides: bool = False,
     tensors: str | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """A decorator that says which op a function computes, and how. See Kernel for the keywords."""
-    if callable(op):
+    if callable(op) and not isinstance(op, Op):
         raise TypeError('kassay.kernel takes the op first, as in @kassay.kernel("rmsnorm")')
     return lambda function: Kernel(
-        function, op, convention or "", inplace or {}, may_alias, deterministic, graph, tensors
+        function, op, convention or "", inplace or {}, may_alias, deterministic, graph, tensors, inner_strides
     )

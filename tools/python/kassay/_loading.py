@@ -20,6 +20,9 @@ from kassay._kernel import Kernel
 def _import_script(file: Path) -> ModuleType:
     name = file.stem.replace(".", "_")
     if name in sys.modules:
+        # One file may hold both the ops and the kernels.
+        if Path(getattr(sys.modules[name], "__file__", None) or "").resolve() == file.resolve():
+            return sys.modules[name]
         raise InputError(f"{file.name} has the name of the module {name}, which is already loaded: rename it")
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
@@ -53,7 +56,7 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(shown.format()).rstrip()
 
 
-def _import(name: str) -> ModuleType:
+def import_module_or_file(name: str, usage: str) -> ModuleType:
     """A module from the current folder or the environment, or a .py file."""
     is_file = name.endswith(".py")
     if is_file and not Path(name).is_file():
@@ -65,8 +68,7 @@ def _import(name: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         if not is_file and isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise InputError(
-                f"there is no module {name} in {Path.cwd()} or in this Python environment; "
-                "--kernel takes MODULE:FUNCTION or FILE.py:FUNCTION"
+                f"there is no module {name} in {Path.cwd()} or in this Python environment; {usage}"
             ) from None
         raise InputError(f"importing {name} failed:\n{_users_traceback(error)}") from None
 
@@ -101,5 +103,5 @@ def load_kernels(label: str) -> list[Kernel]:
         path = attributes.split(".")
     if not module or not all(path):
         raise InputError(f"--kernel takes MODULE:FUNCTION, not {label!r}")
-    imported: object = _import(module)
+    imported: object = import_module_or_file(module, "--kernel takes MODULE:FUNCTION or FILE.py:FUNCTION")
     return _kernels_in(functools.reduce(_attribute, path, imported), label)

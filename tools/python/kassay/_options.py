@@ -8,9 +8,13 @@ from collections.abc import Iterable, Mapping
 from kassay import _core
 from kassay._arrays import spelling
 from kassay._core import InputError
+from kassay._own.declaration import Op
+from kassay._own.registry import name_for
 
 # One name, several with commas between them, or a list.
 Names = str | Iterable[str]
+# The same for ops, which may be ones of the user's own.
+Ops = str | Op | Iterable[str | Op]
 
 
 def names_of(names: object) -> list[str]:
@@ -21,6 +25,24 @@ def names_of(names: object) -> list[str]:
     if isinstance(names, Iterable) and not isinstance(names, type):
         return [name for item in names for name in names_of(item)]
     return [spelling(names)]
+
+
+def ops_named(ops: Ops) -> list[str]:
+    """Names, families, globs or case ids. The core then knows those of the user's own."""
+    if not isinstance(ops, (str, Op, Iterable)) or hasattr(ops, "forward"):
+        raise InputError(
+            'a reference needs the shapes of its inputs to get cases: declare them, as in @kassay.op(x="T[m,n]")'
+        )
+    items = []
+    for item in [ops] if isinstance(ops, (str, Op)) else ops:
+        if isinstance(item, str) and "/" in item:
+            name_for(item.partition("/")[0])
+            items.append(str(item))
+        elif isinstance(item, (str, Op)):
+            items += [name_for(item)] if isinstance(item, Op) else map(name_for, names_of(item))
+        else:
+            items += ops_named(item)
+    return items
 
 
 def _text_of(name: str, value: object) -> str:
@@ -40,23 +62,24 @@ def make_judging(
     allow: Names,
     statistics: bool = True,
     limits: tuple[float | None, float | None, float | None] = (None, None, None),
+    sample: bool = False,
 ) -> _core.Judging:
     given = [limit for limit in limits if limit is not None]
     if not all(0 <= limit < float("inf") for limit in given):
         raise InputError("atol, rtol and ulp must be finite, and not negative")
     tolerance = _core.Tolerance(*(float(limit or 0) for limit in limits)) if given else None
-    return _core.Judging(convention or "", names_of(allow), bool(statistics), tolerance)
+    return _core.Judging(convention or "", names_of(allow), bool(statistics), tolerance, bool(sample))
 
 
 def make_selection(
-    what: Names, suite: str | None, dtype: object, skip: Names, seed: int, parameters: Mapping[str, object]
+    what: Ops, suite: str | None, dtype: object, skip: Names, seed: int, parameters: Mapping[str, object]
 ) -> _core.Selection:
     """`what` is op names, families and globs; or else case ids, which have a slash."""
-    items = [what] if isinstance(what, str) else list(what)
-    ids = [str(item) for item in items if "/" in item]
+    items = ops_named(what)
+    ids = [item for item in items if "/" in item]
     if not items or 0 < len(ids) < len(items):
         raise InputError("give one or more ops, or else one or more case ids")
     if not 0 <= seed < 2**53:
         raise InputError(f"seed must be from 0 to 2^53 - 1, not {seed}")
-    ops = ["all"] if ids else names_of(items)
+    ops = ["all"] if ids else items
     return _core.Selection(ops, ids, suite, names_of(dtype), names_of(skip), int(seed), texts_of(parameters))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import unittest
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,8 @@ class CaseResult:
         self.diagnosis: str = data["diagnosis"]
         self.repro: str = data["repro"]
         self.findings = [Finding(f["test"], f["tensor"], f["message"]) for f in data["findings"]]
+        # By output: the smallest relative error of all of it that would have been caught.
+        self.resolution: dict[str, float] = {o["name"]: float(o["resolution"]) for o in data["outputs"]}
 
     def __bool__(self) -> bool:
         return self.ok
@@ -46,25 +49,29 @@ class CaseResult:
 
 
 class Verdict(CaseResult):
-    """The result of `check`. As text it is the whole verdict."""
+    """The result of `check`: its status is "pass", "fail" or "inconclusive". As text it is the whole verdict."""
 
-    def __init__(self, data: Mapping[str, Any], details: str, empty: bool) -> None:
-        # A kernel that rightly wrote nothing differs from outputs that could not be judged.
-        super().__init__({**data, "status": "pass", "reason": ""} if empty and not data["findings"] else data)
-        self._details = details
+    def __init__(self, data: Mapping[str, Any], details: str, meanings: str | None = None) -> None:
+        # A run skips both what shows nothing and what is rightly empty.
+        status = "fail" if data["findings"] else "inconclusive" if data["inconclusive"] else "pass"
+        reason = data["reason"] if data["findings"] else data["inconclusive"]
+        super().__init__({**data, "status": status, "reason": reason})
+        if meanings is None:
+            meanings = _core.meanings_for_a_reference(self.conventions if self.ok else [self.convention])
+        self._details = details + meanings
 
     def __str__(self) -> str:
         if self.ok:
-            return f"{self.op} is right: {', '.join(self.conventions)}"
-        if self.status == "skip":
-            return f"{self.op} was not judged: {self.reason}"
-        return (
-            f"{self.op} is wrong (closest convention: {self.convention or 'none'})\n{self._details}".rstrip()
-        )
+            heading = f"is right: {', '.join(self.conventions)}"
+        elif self.status == "inconclusive":
+            heading = "was not judged: nothing failed, but that shows too little"
+        else:
+            heading = f"is wrong (closest convention: {self.convention or 'none'})"
+        return f"{self.op} {heading}\n{self._details}".rstrip()
 
 
 class Report:
-    """The result of `verify`. It is true if a case passed, none failed, and the run came to its end."""
+    """The result of `verify`. It is true where the command would exit 0."""
 
     def __init__(self, text: str, max_skipped: int | None = None) -> None:
         self._json = text
@@ -74,7 +81,8 @@ class Report:
         self.passed = [case for case in self.cases if case.status == "pass"]
         self.failed = [case for case in self.cases if case.status == "fail"]
         self.skipped = [case for case in self.cases if case.status == "skip"]
-        self._skips_too_many = max_skipped is not None and len(self.skipped) > max_skipped
+        self._max_skipped = len(self.cases) if max_skipped is None else max_skipped
+        self._skips_too_many = len(self.skipped) > self._max_skipped
         self.ok: bool = _core.exit_status(text) == 0 and not self._skips_too_many
         # For each op, the conventions that explain all of its passing cases.
         self.conventions: dict[str, list[str]] = self.data.get("conventions", {})
@@ -83,13 +91,15 @@ class Report:
         """Fails a test with the report as its message. A single case that was declined skips the test."""
         __tracebackhide__ = True
         if len(self.cases) == len(self.skipped) == 1 and not self._skips_too_many:
-            raise unittest.SkipTest(self.skipped[0].reason)
+            case = self.skipped[0]
+            if not case.data["blame"] and not case.data["inconclusive"]:
+                raise unittest.SkipTest(case.reason)
         if not self.ok:
-            raise AssertionError(str(self))
+            raise failure(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JUnit for a path that ends in .xml, a page for .html, and otherwise JSON."""
-        _core.save_report(self._json, os.fspath(path))
+        """Writes JUnit for a path that ends in .xml, a page for .html, Markdown for .md, and otherwise JSON."""
+        _core.save_report(self._json, os.fspath(path), self._max_skipped)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -100,6 +110,28 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report: {len(self.passed)} passed, {len(self.failed)} failed, {len(self.skipped)} skipped>"
+
+
+def failure(result: Verdict | Report) -> AssertionError:
+    """Marked, so that the pytest plugin can tell it from the test's own assertions."""
+    error = AssertionError(str(result))
+    vars(error)["is_kassay_failure"] = True
+    return error
+
+
+def tell_pytest(
+    heading: str,
+    is_local: bool,
+    cases: list[dict[str, Any]],
+    with_smallest: Callable[[], list[dict[str, Any]]] | None = None,
+) -> None:
+    if plugin := sys.modules.get("pytest_kassay"):
+        plugin.note(plugin.Judged(heading, is_local, cases, with_smallest))
+
+
+def summarise(cases: Iterable[Mapping[str, Any]]) -> str:
+    """As the command sums up a run."""
+    return _core.summarise([json.dumps(case) for case in cases]).strip()
 
 
 class DeviceLost(RuntimeError):

@@ -10,7 +10,8 @@ from kassay._caller import Caller
 from kassay._core import InputError
 from kassay._devices import open_device
 from kassay._kernel import Kernel
-from kassay._options import names_of
+from kassay._options import ops_named
+from kassay._own import registry
 
 
 def name_of(kernel: Kernel) -> str:
@@ -18,12 +19,14 @@ def name_of(kernel: Kernel) -> str:
 
 
 def _ops_of(kernel: Kernel, selection: _core.Selection) -> list[str]:
-    if declared := names_of(kernel.op):
+    if declared := ops_named(kernel.op):
         return _core.select_ops(declared)
     if not selection.is_everything:
         return selection.ops()
     if name_of(kernel) in selection.ops():
         return [name_of(kernel)]
+    if len(own := [op for op in selection.ops() if op not in _core.built_in_names()]) == 1:
+        return own
     raise InputError(f"which op is {name_of(kernel)}? Name it, with --op or @kassay.kernel(OP)")
 
 
@@ -34,7 +37,7 @@ class Target:
         kernels: Iterable[Kernel],
         device: str,
         selection: _core.Selection,
-        judging: _core.Judging,
+        local_rank: int | None = None,
     ) -> None:
         by_op: dict[str, Kernel] = {}
         for kernel in kernels:
@@ -45,15 +48,14 @@ class Target:
                     )
         chosen = {op: by_op[op] for op in selection.ops() if op in by_op}
         if not chosen:
-            raise InputError(f"{name} is declared for {', '.join(by_op)}, which the selection leaves out")
-        self.name = name
-        self.device = open_device(device, any(choose_library(k.tensors) == "numpy" for k in chosen.values()))
-        self.callers = {
-            op: Caller(
-                kernel,
-                op,
-                self.device,
-                fixed=[*selection.parameters, *_core.find_op(op).preset_parameters(judging.convention)],
+            is_listed = by_op.keys() <= set(_core.select_ops(["all"]))
+            raise InputError(
+                f"{name} is declared for {', '.join(by_op)}, which the selection leaves out"
+                + ("" if is_listed else ". The command needs --ops for an op of your own")
             )
-            for op, kernel in chosen.items()
-        }
+        self.name = name
+        needs_host = any(choose_library(k.tensors) == "numpy" for k in chosen.values())
+        self.device = open_device(device, needs_host, local_rank)
+        for op in chosen:
+            registry.run_on(op, self.device.name.replace("hip", "cuda"))
+        self.callers = {op: Caller(kernel, op, self.device) for op, kernel in chosen.items()}

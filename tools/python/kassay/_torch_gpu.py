@@ -80,16 +80,18 @@ class GpuStream:
         return float(self._start.elapsed_time(stop) * 1e-3)
 
 
+def architecture_of(index: int) -> str:
+    properties = torch.cuda.get_device_properties(index)
+    if torch.version.hip:
+        return str(properties.gcnArchName.partition(":")[0])
+    return f"sm_{properties.major}{properties.minor}"
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
-        properties = torch.cuda.get_device_properties(index)
         self.name = f"{'hip' if torch.version.hip else 'cuda'}:{index}"
-        self.architecture: str = (
-            properties.gcnArchName.partition(":")[0]
-            if torch.version.hip
-            else f"sm_{properties.major}{properties.minor}"
-        )
-        self.model: str = properties.name
+        self.architecture = architecture_of(index)
+        self.model: str = torch.cuda.get_device_properties(index).name
         self._device = torch.device("cuda", index)
         self._streams: dict[int, torch.cuda.Stream] = {}
         self._idle: list[torch.cuda.Stream] = []
@@ -137,16 +139,19 @@ def _gpu(index: int) -> Gpu:
     return Gpu(index)
 
 
-def find_gpu(name: str) -> Gpu | None:
+def find_gpu(name: str, local_rank: int | None) -> Gpu | None:
     """None only for "auto"."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count == 0 and name == "auto":
         return None
     if count > 0 and name in ("auto", "cuda"):
-        return _gpu(torch.cuda.current_device())
+        if local_rank is None:
+            return _gpu(torch.cuda.current_device())
+        name = architecture_of(0)
     gpus = [_gpu(index) for index in range(count)]
-    for index, gpu in enumerate(gpus):
-        if name in (gpu.name, gpu.architecture, f"cuda:{index}"):  # PyTorch calls AMD's GPUs cuda too.
-            return gpu
+    # PyTorch calls AMD's GPUs cuda too.
+    fitting = [gpu for index, gpu in enumerate(gpus) if name in (gpu.name, gpu.architecture, f"cuda:{index}")]
+    if fitting:
+        return fitting[(local_rank or 0) % len(fitting)]
     seen = ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in gpus) or "no GPU"
     raise NoSuchDevice(f"no device {name}: PyTorch {torch.__version__} sees {seen}")

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
 
 #include "kassay/compare/report_text.h"
@@ -24,6 +23,8 @@ void say(const std::string& line) {
 int golden_command(const Arguments& arguments) {
   using std::chrono_literals::operator""ms;
   const Policy& policy = arguments.judging.policy;
+  // A flat file is copied from an HDF5 one.
+  const int copies = format_to_write(arguments.out) == FileFormat::Hdf5 ? 1 : 2;
   check_selection(arguments.selection, policy);
   const GoldenPlan plan = plan_golden(arguments.selection, policy);
   for (const std::string& why : plan.left_out) say("Left out " + why);
@@ -35,7 +36,6 @@ int golden_command(const Arguments& arguments) {
                   plan.jobs.size() == 1 ? "" : "s", format_bytes(plan.bytes)));
 
   catch_interrupts();
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
   std::size_t number = 0;
   const bool live = isatty(STDERR_FILENO) != 0;
   ByteProgress progress(live ? 250ms : 5000ms, [&](double bytes) {
@@ -44,9 +44,9 @@ int golden_command(const Arguments& arguments) {
   });
   CaseWriter writer(arguments.out, file_header(arguments.selection.seed, policy),
                     [&](double bytes) { progress.add(bytes); });
-  if (const double available = writer.file().available_bytes(); plan.bytes > available) {
+  if (const double available = writer.file().available_bytes(); copies * plan.bytes > available) {
     throw InputError(fmt::format("cannot write {}: it may need {}, and the disk has {} free", arguments.out,
-                                 format_bytes(plan.bytes), format_bytes(available)));
+                                 format_bytes(copies * plan.bytes), format_bytes(available)));
   }
   for (const Job& job : plan.jobs) {
     ++number;

@@ -89,7 +89,10 @@ int list_command(const Arguments& arguments) {
                           : what == "cases" ? list_selected_cases(arguments)
                                             : list_devices();
   if (arguments.json != "-") fmt::print("{}", listing.text);
-  if (!arguments.json.empty()) write_text_file(arguments.json, Json{{what, listing.items}}.dump(1) + "\n");
+  Json whole{{what, listing.items}};
+  if (arguments.selection.model) whole["lacks"] = arguments.selection.model->lacks;
+  const std::string json = whole.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (!arguments.json.empty()) write_text_file(arguments.json, json);
   return kPassed;
 }
 

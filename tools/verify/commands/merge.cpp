@@ -1,4 +1,5 @@
 #include "kassay/compare/report/merge.h"
+#include "kassay/compare/diagnosis/cross_examination.h"
 #include "kassay/verify/commands/commands.h"
 #include "kassay/verify/reporter.h"
 
@@ -10,12 +11,10 @@ int merge_command(const Arguments& arguments) {
   parts.reserve(arguments.reports.size());
   for (const std::string& path : arguments.reports) parts.push_back({path, read_report(path)});
   Report merged = merge_reports(parts);
+  cross_examine(merged);
 
   std::vector<CaseResult> cases = std::exchange(merged.cases, {});
-  std::vector<std::string> ops;
-  ops.reserve(cases.size());
-  for (const CaseResult& result : cases) ops.push_back(result.op);
-  Reporter reporter(arguments, std::move(merged), ops);
+  Reporter reporter(arguments, std::move(merged), ops_of(cases));
   for (CaseResult& result : cases) reporter.add(std::move(result));
   return reporter.finish();
 }

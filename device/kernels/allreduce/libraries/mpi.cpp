@@ -1,25 +1,14 @@
 // MPI_Allreduce as a plugin. MPI has no 16-bit floats, so those are summed in fp32 and rounded once.
 #include <mpi.h>
 
+#include <Eigen/Core>
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
 #include "kassay/device/plugin.h"
 
 namespace {
-
-struct Bf16 {
-  explicit Bf16(float value) {
-    const auto wide = std::bit_cast<std::uint32_t>(value);
-    bits = std::isnan(value) ? 0x7FC0 : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
-  }
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-  std::uint16_t bits;
-};
 
 template <class T>
 T& element(const kassay_tensor& tensor, std::int64_t flat) {
@@ -50,8 +39,8 @@ kassay_status plan(const kassay_call* call, kassay_plan* /*needs*/) {
 kassay_status run(const kassay_call* call) {
   const kassay_tensor &x = *kassay_find_tensor(call, "x"), &y = *kassay_find_tensor(call, "y");
   (x.dtype == KASSAY_F32   ? all_reduce<float>
-   : x.dtype == KASSAY_F16 ? all_reduce<_Float16>
-                           : all_reduce<Bf16>)(x, y);
+   : x.dtype == KASSAY_F16 ? all_reduce<Eigen::half>
+                           : all_reduce<Eigen::bfloat16>)(x, y);
   return KASSAY_OK;
 }
 

@@ -1,0 +1,102 @@
+#include "kassay/reference/norm/conventions.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "kassay/reference/support/text.h"
+
+namespace kassay::norm {
+namespace {
+
+// Those of the points that this form has.
+Points within(Form form, Points points) {
+  return {points.sum && form.adds, points.norm, points.y && form.quantises};
+}
+
+Behaviour describe(Points points, Form form) {
+  std::vector<std::string> names, places;
+  const auto note = [&](bool taken, const char* name, const char* place) {
+    if (!taken) return;
+    names.emplace_back(name);
+    places.emplace_back(place);
+  };
+  note(points.sum, "sum", "x + residual before the norm");
+  note(points.norm, "norm", "v · r before the weight");
+  note(points.y, "y", "y before it is quantised");
+  if (names.empty()) return {"round-once", "fp32 throughout, and one rounding at each store."};
+  return {.name = "round-" + join(names, "-"),
+          .doc = fmt::format("Rounds to T: {}.", join(places, "; ")),
+          .cost = cost_of_roundings(static_cast<int>(names.size()), form.quantises)};
+}
+
+// A least scale for each type of code.
+void add_floors(std::vector<PresetRule>& rules, const char* library,
+                const std::function<double(DType)>& floor) {
+  for (const DType q : {DType::I8, DType::E4M3FN, DType::E4M3FNUZ}) {
+    Values parameters;
+    parameters.set("scale_floor", floor(q));
+    rules.push_back({library, {}, {}, parameters, q});
+  }
+}
+
+}  // namespace
+
+std::string cost_of_roundings(int count, bool quantises) {
+  constexpr std::array kTimes{"once", "twice", "three times", "four times"};
+  const char* times = kTimes.at(count - 1);
+  if (quantises) {
+    return fmt::format(
+        "rounds to 16 bits {} before quantising: the scale has 16-bit accuracy, and some codes move by one",
+        times);
+  }
+  return fmt::format("rounds to 16 bits {} before the store: about {:.1f} times the error of one rounding",
+                     times, std::sqrt(count + 1));
+}
+
+Conventions<Points> conventions(Form form) {
+  Conventions<Points> all;
+  for (int bits = 0; bits < 8; ++bits) {
+    const Points points{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
+    if (within(form, points) == points) all.add(describe(points, form), points);
+  }
+  if (form.adds) {
+    all.add({.name = "round-reread",
+             .doc = "r comes from the unrounded x + residual, and v is residual_out read back.",
+             .cost = cost_of_roundings(1, form.quantises)},
+            {.reread = true});
+  }
+  return all;
+}
+
+std::vector<PresetRule> presets(Form form) {
+  const auto preset = [form, all = conventions(form)](const char* library,
+                                                      std::initializer_list<Points> choices) {
+    PresetRule rule{library};
+    for (const Points points : choices) rule.conventions.push_back(all.name_of(within(form, points)));
+    return rule;
+  };
+  constexpr Points kT5{.sum = true, .norm = true}, kEvery{.sum = true, .norm = true, .y = true};
+  std::vector<PresetRule> rules{preset("aiter-2025", {{}}), preset("aiter-2026", {{}, kT5}),
+                                preset("ck", {{}, kT5, kEvery}), preset("flashinfer", {{}})};
+  rules.push_back(form.quantises ? preset("vllm", {{.norm = true, .y = true}})
+                                 : preset("vllm", {kT5, {.sum = true}}));
+  for (const char* library : {"aiter-2025", "aiter-2026", "ck"}) {
+    rules.push_back({library, {}, {kTruncate}, {}, DType::BF16});
+    if (form.quantises) rules.push_back({library, {}, {kTruncate}, {}, DType::I8});
+  }
+  if (form.adds) rules.push_back({"aiter-2026", {}, {kMixed.name}});
+  if (form.smooths) {
+    rules.push_back({"aiter-2026", {}, {}, {{"y_after_xscale", "1"}}});
+  } else if (form.quantises) {
+    add_floors(rules, "aiter-2026", [](DType q) { return 1e-10 / format_of(q).max; });
+    rules.push_back({"vllm", {}, {}, {{"qmax", "224"}}, DType::E4M3FNUZ});
+    add_floors(rules, "vllm", [](DType q) {
+      return q == DType::I8 ? 0x1p-23 : 1.0 / (512 * (q == DType::E4M3FN ? 448 : 224));
+    });
+  }
+  return rules;
+}
+
+}  // namespace kassay::norm

@@ -1,0 +1,1 @@
+kassay_test(arrays kassay_reference)

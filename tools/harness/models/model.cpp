@@ -1,0 +1,190 @@
+#include "kassay/harness/models/model.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "kassay/harness/files/text_file.h"
+#include "kassay/harness/models/layers.h"
+#include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
+
+namespace kassay {
+namespace {
+
+constexpr std::size_t kLargestFile = 16 << 20;
+
+void llama(Layers& layers) {
+  layers.residual_stream("rms_norm_eps");
+  layers.attention();
+  layers.mlp("intermediate_size");
+}
+
+void mixtral(Layers& layers) {
+  layers.residual_stream("rms_norm_eps");
+  layers.attention();
+  layers.experts("intermediate_size");
+}
+
+void qwen3(Layers& layers) {
+  llama(layers);
+  layers.head_norms();
+}
+
+void qwen_moe(Layers& layers) {
+  const Config& config = layers.config();
+  layers.residual_stream("rms_norm_eps");
+  layers.attention();
+  layers.experts("moe_intermediate_size");
+  if (config.size_or("shared_expert_intermediate_size", 0, 0) > 0)
+    layers.mlp("shared_expert_intermediate_size");
+  if (config.part("mlp_only_layers").has("0") || config.size_or("decoder_sparse_step", 1) > 1)
+    layers.mlp("intermediate_size");
+}
+
+void qwen3_moe(Layers& layers) {
+  qwen_moe(layers);
+  layers.head_norms();
+}
+
+void gemma(Layers& layers, const char* attention) {
+  layers.residual_stream("rms_norm_eps", 1);
+  layers.attention(attention);
+  layers.mlp("intermediate_size");
+}
+
+void gemma2(Layers& layers) { gemma(layers, "window, soft cap"); }
+
+void gemma3(Layers& layers) {
+  gemma(layers, "window");
+  layers.head_norms(1);
+}
+
+void deepseek_v3(Layers& layers) {
+  const Config& config = layers.config();
+  layers.residual_stream("rms_norm_eps");
+  layers.latent_attention();
+  if (config.size_or("first_k_dense_replace", 3, 0) > 0) layers.mlp("intermediate_size");
+  layers.experts("moe_intermediate_size");
+  if (const Index shared = config.size_or("n_shared_experts", 1, 0); shared > 0)
+    layers.mlp("moe_intermediate_size", shared);
+}
+
+void gpt_oss(Layers& layers) {
+  layers.residual_stream("rms_norm_eps");
+  layers.attention("window, sinks");
+  layers.experts("intermediate_size", "swiglu_clamped");
+}
+
+void mamba2(Layers& layers) {
+  layers.residual_stream("layer_norm_epsilon");
+  layers.scan();
+}
+
+struct Architecture {
+  std::string name;        // a model_type
+  std::string class_name;  // in `architectures`
+  void (*describe)(Layers&);
+  // What transformers takes for fields that a file leaves out. A nested config may leave out more.
+  const char *defaults = "{}", *nested_defaults = "{}";
+};
+
+const std::vector<Architecture>& architectures() {
+  constexpr const char* kGemma = R"({"hidden_activation": "gelu_pytorch_tanh", "num_attention_heads": 8,
+                                     "num_key_value_heads": 4, "head_dim": 256})";
+  constexpr const char* kNestedGemma = R"({"hidden_size": 2304, "intermediate_size": 9216})";
+  static const std::vector<Architecture> kAll{
+      {"llama", "LlamaForCausalLM", llama, "{}",
+       R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32})"},
+      {"mistral", "MistralForCausalLM", llama, R"({"num_key_value_heads": 8})",
+       R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32})"},
+      {"mixtral", "MixtralForCausalLM", mixtral,
+       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 2})"},
+      {"qwen2", "Qwen2ForCausalLM", llama},
+      {"qwen2_moe", "Qwen2MoeForCausalLM", qwen_moe,
+       R"({"shared_expert_intermediate_size": 5632, "num_experts_per_tok": 4})"},
+      {"qwen3", "Qwen3ForCausalLM", qwen3, R"({"head_dim": 128})"},
+      {"qwen3_moe", "Qwen3MoeForCausalLM", qwen3_moe,
+       R"({"num_key_value_heads": 4, "num_experts_per_tok": 8})"},
+      {"gemma2", "Gemma2ForCausalLM", gemma2, kGemma, kNestedGemma},
+      {"gemma3_text", "Gemma3ForCausalLM", gemma3, kGemma, kNestedGemma},
+      {"gemma3", "Gemma3ForConditionalGeneration", gemma3, kGemma, kNestedGemma},
+      {"deepseek_v3", "DeepseekV3ForCausalLM", deepseek_v3,
+       R"({"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "num_experts_per_tok": 8})"},
+      {"gpt_oss", "GptOssForCausalLM", gpt_oss,
+       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 4})"},
+      {"mamba2", "Mamba2ForCausalLM", mamba2,
+       R"({"layer_norm_epsilon": 1e-5, "head_dim": 64, "state_size": 128, "expand": 2, "n_groups": 8, "chunk_size": 256})"}};
+  return kAll;
+}
+
+const Architecture& architecture_of(const Config& config, const Config& whole) {
+  const Config& named = config.has("model_type") || config.has("architectures") ? config : whole;
+  const std::string type = named.word_or("model_type", ""),
+                    class_name = named.part("architectures").word_or("0", "");
+  if (const Architecture* known = find_named(architectures(), type)) return *known;
+  const auto same_class = std::ranges::find(architectures(), class_name, &Architecture::class_name);
+  if (same_class != architectures().end()) return *same_class;
+  if (type.empty() && class_name.empty()) throw InputError(config.name_of("model_type") + " is missing");
+  throw InputError(fmt::format(
+      "{} is '{}'{}, and kassay knows only {}", named.name_of(type.empty() ? "architectures" : "model_type"),
+      type.empty() ? class_name : type,
+      type.empty() || class_name.empty() ? "" : fmt::format(" (architectures: {})", class_name),
+      join(names_of(architectures()))));
+}
+
+DType type_of(const Config& config, const Config& whole) {
+  for (const Config* each : {&config, &whole}) {
+    for (const char* field : {"dtype", "torch_dtype"}) {
+      const std::string name = each->word_or(field, "");
+      if (name.empty()) continue;
+      if (name == "bfloat16" || name == "float16" || name == "float32")
+        return name == "bfloat16" ? DType::BF16 : name == "float16" ? DType::F16 : DType::F32;
+      throw InputError(fmt::format("{} is '{}': give --dtype bf16, f16 or f32", each->name_of(field), name));
+    }
+  }
+  return DType::BF16;
+}
+
+Model model_of(const Config& whole, Index ranks, std::vector<DType> types) {
+  const bool is_nested = whole.has("text_config");
+  const Config text = is_nested ? whole.part("text_config") : whole;
+  const Architecture& architecture = architecture_of(text, whole);
+  const Config config = text.with_defaults(architecture.defaults)
+                            .with_defaults(is_nested ? architecture.nested_defaults : "{}");
+  const Config& quantised = text.has("quantization_config") ? text : whole;
+  const Quantisation quantisation = quantised.has("quantization_config")
+                                        ? read_quantisation(quantised.part("quantization_config"))
+                                        : Quantisation();
+  if (types.empty()) types = {type_of(text, whole)};
+
+  Model model;
+  std::vector<std::string> type_names;
+  for (const DType type : types) {
+    Layers layers(config, quantisation, ranks, type, model);
+    architecture.describe(layers);
+    if (whole.has("vision_config")) layers.lacks("the vision tower");
+    type_names.push_back(name_of(type));
+  }
+  model.title =
+      fmt::format("{} in {}, tensor parallelism {}", architecture.name, join(type_names, " and "), ranks);
+  return model;
+}
+
+}  // namespace
+
+std::string config_file_of(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored) ? path + "/config.json" : path;
+}
+
+Model read_model(const std::string& path, Index tensor_parallelism, std::vector<DType> types) {
+  const std::string file = config_file_of(path), text = read_text_file(file, kLargestFile);
+  try {
+    return model_of(Config::parse(text), tensor_parallelism, std::move(types));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", file, error.what()));
+  }
+}
+
+}  // namespace kassay
