@@ -29,7 +29,12 @@ typedef enum kassay_dtype {
   KASSAY_E5M2FNUZ = 6,
   KASSAY_I8 = 7,
   KASSAY_I32 = 8,
-  KASSAY_F64 = 9
+  KASSAY_F64 = 9,
+  /* Two to a byte, the even element low. Shapes and strides still count elements: the last stride is 1, and
+   * the last extent and the other strides are even. */
+  KASSAY_E2M1 = 10,
+  KASSAY_E8M0 = 11, /* 2^(byte - 127); 255 is NaN. */
+  KASSAY_I64 = 12
 } kassay_dtype;
 
 typedef enum kassay_status {
@@ -51,7 +56,11 @@ typedef enum kassay_kernel_flag {
   KASSAY_NONDETERMINISTIC = 1, /* Two runs may give different bits; each is judged alone. */
   KASSAY_MAY_ALIAS = 2,        /* Also right when an output is its input: gets the inplace=1 cases. */
   KASSAY_CAPTURABLE = 4,       /* `run` only enqueues work on the stream: gets the graph=1 cases. */
-  KASSAY_INNER_STRIDES = 8     /* Takes a stride on the last axis too: gets the inner_stride= cases. */
+  KASSAY_INNER_STRIDES = 8,    /* Takes a stride on the last axis too: gets the inner_stride= cases. */
+  /* Forms of an op's tensors. Each flag brings the cases of that form, where the op has it. */
+  KASSAY_F32_INPUT = 16,  /* f32 in, and 16 bits out */
+  KASSAY_NO_WEIGHT = 32,  /* a norm with no weight */
+  KASSAY_GATE_AND_UP = 64 /* the tensors gate and up in place of x */
 } kassay_kernel_flag;
 
 typedef struct kassay_tensor {

@@ -80,11 +80,11 @@ GoldenRun finish_run(Joined joined, DType dtype) {
   for (std::size_t i = 0; i < run.value.size(); ++i) {
     if (joined.nan_is_legal[i] == 0) {
       run.value[i] = at_most(at_least(run.value[i], run.lo[i]), run.hi[i]);
-    } else if (run.lo[i] > run.hi[i] && !format_of(dtype).is_integer()) {
+    } else if (run.lo[i] > run.hi[i] && format_of(dtype).has_nan()) {
       run.lo[i] = run.hi[i] = kNaN;
     } else {
       // Two bounds cannot say "NaN or these numbers", so they leave the element open.
-      if (std::isnan(run.value[i]) && format_of(dtype).is_integer()) run.value[i] = 0;
+      if (std::isnan(run.value[i]) && !format_of(dtype).has_nan()) run.value[i] = 0;
       run.lo[i] = -kInfinity;
       run.hi[i] = kInfinity;
     }

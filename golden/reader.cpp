@@ -10,6 +10,7 @@
 #include "kassay/golden/leftovers.h"
 #include "kassay/golden/stored_dtype.h"
 #include "kassay/reference/catalogue.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/edit_distance.h"
 #include "kassay/reference/support/text.h"
 
@@ -259,6 +260,7 @@ TensorMap CaseReader::read_folder(const std::string& id, const std::string& fold
             if (progress) progress(static_cast<double>(bits.size()));
             return bits;
           });
+      if (reading.in_pairs) tensors[name] = unpacked(tensors[name]);
     });
   }
   return tensors;

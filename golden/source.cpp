@@ -16,21 +16,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Form : std::uint8_t { Hdf5, Safetensors, Python };
+enum class FileKind : std::uint8_t { Hdf5, Safetensors, Python };
 
-Form form_of(const std::string& path) {
+FileKind form_of(const std::string& path) {
   std::error_code error;
   if (!fs::is_regular_file(path, error)) throw InputError(error ? error.message() : "it is not a file");
   std::ifstream stream(path, std::ios::binary);
   if (!stream) throw InputError(std::strerror(errno));
   std::string start(9, '\0');
   if (stream.read(start.data(), std::ssize(start)).gcount() == 0) throw InputError("the file is empty");
-  if (start.starts_with("\x89HDF")) return Form::Hdf5;
-  if (start.ends_with(std::string_view("\0{", 2))) return Form::Safetensors;
+  if (start.starts_with("\x89HDF")) return FileKind::Hdf5;
+  if (start.ends_with(std::string_view("\0{", 2))) return FileKind::Safetensors;
   const bool is_pickle = start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  if (start.starts_with("PK\3\4") || start.starts_with("\x93NUMPY") || is_pickle) return Form::Python;
+  if (start.starts_with("PK\3\4") || start.starts_with("\x93NUMPY") || is_pickle) return FileKind::Python;
   // HDF5 allows a block of the user's own before its signature.
-  return path.ends_with(".safetensors") ? Form::Safetensors : Form::Hdf5;
+  return path.ends_with(".safetensors") ? FileKind::Safetensors : FileKind::Hdf5;
 }
 
 FlatEntries read_through_python(const std::string& path, const ReadOptions& options) {
@@ -134,7 +134,7 @@ std::vector<Source> sources_of(const std::vector<std::string>& paths, const Read
   std::optional<std::size_t> singles;
   for (const std::string& path : paths) {
     const bool is_single = at_place(path, [&] {
-      return form_of(path) == Form::Python && is_one_value(read_through_python(path, options));
+      return form_of(path) == FileKind::Python && is_one_value(read_through_python(path, options));
     });
     if (is_single && singles) {
       sources[*singles].paths.push_back(path);
@@ -154,17 +154,17 @@ FlatEntries entries_of(const OpenSource& hdf5) {
 
 OpenSource open_source(const Source& source, const ReadOptions& options) {
   const std::string& path = source.paths.front();
-  const Form form = form_of(path);
+  const FileKind form = form_of(path);
   FlatEntries entries;
-  if (form == Form::Hdf5) {
+  if (form == FileKind::Hdf5) {
     OpenSource hdf5 = open_any_hdf5(path, options);
     if (header_of(*hdf5.container).ours || !is_flat(hdf5.root, options)) return hdf5;
     entries = entries_of(hdf5);
   } else {
-    entries = form == Form::Python ? read_through_python(path, options) : read_safetensors(path);
+    entries = form == FileKind::Python ? read_through_python(path, options) : read_safetensors(path);
   }
   const std::shared_ptr<const Container> flat =
-      form == Form::Python && is_one_value(entries)
+      form == FileKind::Python && is_one_value(entries)
           ? open_single_values(source, options)
           : open_flat(std::move(entries), fs::path(path).stem(), options);
   return {flat, flat->outline()};

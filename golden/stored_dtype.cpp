@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "kassay/reference/formats/codec.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -42,13 +43,17 @@ std::optional<DType> only_dtype(const TensorDeclaration* declaration) {
 
 DType unstated_dtype(const StoredArray& array, const TensorDeclaration* declaration) {
   const std::optional<DType> only = only_dtype(declaration);
-  if (only == DType::I32 && array.kind != Kind::Opaque) return DType::I32;
+  const bool takes_i64 = declaration == nullptr || contains(declaration->dtypes, "i64");
+  if (takes_i64 && holds_integers(array) && array.bytes == 8) return DType::I64;
+  const bool is_index = declaration != nullptr && (only == DType::I32 || takes_i64);
+  if (is_index && array.kind != Kind::Opaque) return DType::I32;
   // No op takes f64, but NumPy and Python give it by default.
   if (array.kind == Kind::Float) return array.format == DType::F64 && only ? *only : array.format;
   if (array.kind == Kind::Opaque && array.bytes == 2) return DType::BF16;
   if (array.kind == Kind::Signed && array.bytes == 1) return DType::I8;
   if (holds_integers(array) && array.bytes >= 4) return DType::I32;
-  const char* choices = array.bytes == 1   ? "\"e4m3fn\", \"e4m3fnuz\", \"e5m2\", \"e5m2fnuz\" or \"i8\""
+  const char* choices = array.bytes == 1
+                            ? "\"e4m3fn\", \"e4m3fnuz\", \"e5m2\", \"e5m2fnuz\", \"i8\", \"e2m1\" or \"e8m0\""
                         : array.bytes == 2 ? "\"bf16\" or \"f16\""
                                            : "\"f32\" or \"i32\"";
   throw InputError(fmt::format(
@@ -79,7 +84,10 @@ Reading choose_reading(const StoredArray& array, const TensorDeclaration* declar
                       !(array.kind == Kind::Float && find_dtype(array.dtype) == array.format);
   const DType dtype = stated ? parse_dtype(array.dtype) : unstated_dtype(array, declaration);
   const bool same_width = bytes_of(dtype) == array.bytes;
-  if (array.kind == Kind::Float ? array.format == dtype : same_width) return {dtype, By::Bits};
+  if (array.kind == Kind::Float ? array.format == dtype : same_width) {
+    // NumPy saves ml_dtypes' float4 as opaque bytes, one element in each.
+    return {dtype, By::Bits, is_paired(dtype) && array.kind != Kind::Opaque};
+  }
   // A Python float given for an f32 scalar is rounded on its way to the kernel, too.
   if (array.kind == Kind::Float && dtype == DType::F32 && array.shape.empty())
     return {dtype, By::RoundedValue};
@@ -115,8 +123,11 @@ std::vector<std::byte> read_as(const StoredArray& array, Reading reading, const 
 
   const std::vector<double> values = values_of(array, elements);
   const Rounder round(reading.dtype);
-  const bool has_nan = !format_of(reading.dtype).is_integer();
-  const auto fits = [&](double value) { return round(value) == value || (has_nan && std::isnan(value)); };
+  const bool has_nan = format_of(reading.dtype).has_nan();
+  const double least = reading.dtype == DType::E8M0 ? format_of(DType::E8M0).min_normal : -kInfinity;
+  const auto fits = [&](double value) {
+    return (round(value) == value && value >= least) || (has_nan && std::isnan(value));
+  };
   const auto misfit = reading.by == By::ExactValue ? std::ranges::find_if_not(values, fits) : values.end();
   if (misfit != values.end()) {
     throw InputError(fmt::format("element {} is {}, which does not fit {} exactly",

@@ -10,6 +10,7 @@ struct Reading {
 
   DType dtype;
   By by;
+  bool in_pairs = false;
 };
 
 // `declaration` is null for an array that is no tensor of the op. Throws InputError, which says what to add

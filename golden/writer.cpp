@@ -8,6 +8,7 @@
 #include "kassay/golden/flat/entries.h"
 #include "kassay/golden/hdf5/dataset.h"
 #include "kassay/golden/hdf5/expected_writer.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/parallel.h"
 #include "kassay/reference/support/text.h"
 
@@ -88,7 +89,7 @@ void CaseWriter::add_tensors(const std::string& folder, const TensorMap& tensors
                              const StoredLayouts& layouts) {
   const hdf5::Handle group = hdf5::require_group(*file_, folder);
   for (const auto& named : tensors) {
-    const Tensor& tensor = named.second;
+    const Tensor tensor = packed(named.second);
     const hdf5::Dataset dataset(group, named.first, tensor.type());
     if (const auto layout = layouts.find(named.first); layout != layouts.end()) {
       hdf5::write_attribute(dataset.id(), "strides", layout->second.strides);

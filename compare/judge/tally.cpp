@@ -224,9 +224,9 @@ bool Tally::count_carefully(const Expected& expected, const Expected& wide, std:
     const double exact = expected.exact[i], value = round(exact);
     lo[i] = round(expected.lo[i]);
     hi[i] = round(expected.hi[i]);
-    // An integer has no way to say NaN.
+    // An integer or e2m1 has no way to say NaN.
     if ((expected.lo[i] == -kInfinity && expected.hi[i] == kInfinity) ||
-        (std::isnan(exact) && format_of(type_.dtype).is_integer())) {
+        (std::isnan(exact) && !format_of(type_.dtype).has_nan())) {
       ++counts.outside_domain;
       counts.any_value += Index{std::isnan(exact)};
       if (!std::isnan(exact)) extend(unjudged_, {expected.first + i, expected.first + i + 1});

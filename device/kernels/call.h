@@ -21,6 +21,9 @@ constexpr kassay_dtype dtype_of() {
   if constexpr (std::is_same_v<T, E5m2fnuz>) return KASSAY_E5M2FNUZ;
   if constexpr (std::is_same_v<T, std::int8_t>) return KASSAY_I8;
   if constexpr (std::is_same_v<T, std::int32_t>) return KASSAY_I32;
+  if constexpr (std::is_same_v<T, std::int64_t>) return KASSAY_I64;
+  if constexpr (std::is_same_v<T, E2m1Pair>) return KASSAY_E2M1;
+  if constexpr (std::is_same_v<T, E8m0>) return KASSAY_E8M0;
   return std::is_same_v<T, double> ? KASSAY_F64 : KASSAY_F32;
 }
 
@@ -84,6 +87,7 @@ struct View {
   }
 };
 
+// A view of e2m1 counts pairs.
 template <class T, int kRank>
 View<T, kRank> view(const kassay_call* call, const char* name) {
   View<T, kRank> result{};
@@ -93,6 +97,7 @@ View<T, kRank> view(const kassay_call* call, const char* name) {
   for (int axis = 0; axis < kRank; ++axis) {
     result.shape[axis] = found->shape[axis];
     result.stride[axis] = found->strides[axis];
+    if (found->dtype == KASSAY_E2M1) (axis + 1 < kRank ? result.stride : result.shape)[axis] /= 2;
   }
   return result;
 }

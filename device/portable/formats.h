@@ -36,6 +36,16 @@ using E4m3fnuz = Fp8<4, Specials::kUnsignedZero>;
 using E5m2 = Fp8<5, Specials::kIeee>;
 using E5m2fnuz = Fp8<5, Specials::kUnsignedZero>;
 
+// Two elements: the even one is the low half.
+struct E2m1Pair {
+  std::uint8_t bits;
+};
+
+// 2^(bits - 127); 255 is NaN.
+struct E8m0 {
+  std::uint8_t bits;
+};
+
 template <class T>
 struct alignas(2 * sizeof(T)) Pair {
   T first;
@@ -49,6 +59,31 @@ __device__ __forceinline__ float to_float(Bf16 x) { return bit_cast<float>(std::
 template <int kExponentBits, Specials kSpecials>
 __device__ __forceinline__ float to_float(Fp8<kExponentBits, kSpecials> x) {
   return Fp8<kExponentBits, kSpecials>::Format::decode(x.bits);
+}
+
+__device__ __forceinline__ float to_float(E8m0 x) {
+  return bit_cast<float>(x.bits == 0xFF ? 0x7FC00000U
+                         : x.bits == 0  ? 0x00400000U
+                                        : std::uint32_t{x.bits} << 23);
+}
+
+__device__ __forceinline__ Pair<float> to_floats(E2m1Pair x) {
+  // e2m1's fields are those of e4m3fn's least numbers, which are 64 times smaller.
+  const auto widen = [](std::uint32_t code) {
+    return 64 * E4m3fn::Format::decode((code & 8) << 4 | (code & 7) << 2);
+  };
+  return {widen(x.bits), widen(x.bits >> 4)};
+}
+
+// It saturates, and turns NaN into 0.
+__device__ __forceinline__ E2m1Pair to_e2m1(float even, float odd) {
+  const auto narrow = [](float x) {
+    const float m = fabsf(x);
+    const int code = int{m > 0.25F} + int{m >= 0.75F} + int{m > 1.25F} + int{m >= 1.75F} + int{m > 2.5F} +
+                     int{m >= 3.5F} + int{m > 5};
+    return code | static_cast<int>(bit_cast<std::uint32_t>(x) >> 28 & 8);
+  };
+  return {static_cast<std::uint8_t>(narrow(even) | narrow(odd) << 4)};
 }
 
 __device__ __forceinline__ float to_float(F16 x) {

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kassay/golden/flat/entries.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/json_limits.h"
 
@@ -50,7 +51,11 @@ void describe_elements(const std::string& name, StoredArray& array) {
       return;
     }
   }
-  array.format = parse_dtype(name);
+  if (name == "F4") {  // Its shape counts elements, not pairs.
+    require_whole_pairs("its shape", {DType::E2M1, array.shape});
+    array.shape.back() /= 2;
+  }
+  array.format = name == "F4" ? DType::E2M1 : parse_dtype(name);
   array.kind = format_of(array.format).is_integer() ? Kind::Signed : Kind::Float;
   array.bytes = bytes_of(array.format);
 }

@@ -8,6 +8,7 @@
 #include "kassay/golden/hdf5/links.h"
 #include "kassay/golden/hdf5/lzf.h"
 #include "kassay/golden/hdf5/read_lock.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -30,7 +31,7 @@ DType float_format(hid_t type, std::size_t bytes) {
   checked(H5Tget_fields(type, &sign_at, &exponent_at, &exponent_bits, &fraction_at, &fraction_bits));
   for (std::size_t i = 0; i < kFormats.size(); ++i) {
     const Format& format = kFormats[i];
-    if (!format.is_integer() && std::cmp_equal(format.bytes, bytes) &&
+    if (!format.is_integer() && !is_paired(static_cast<DType>(i)) && std::cmp_equal(format.bytes, bytes) &&
         std::cmp_equal(format.fraction_bits, fraction_bits) &&
         std::cmp_equal(1 - std::ilogb(format.min_normal), H5Tget_ebias(type))) {
       return static_cast<DType>(i);

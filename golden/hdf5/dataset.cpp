@@ -26,6 +26,8 @@ Handle stored_type(DType dtype) {
       return Handle(H5Tcopy(H5T_STD_U16LE));
     case DType::I32:
       return Handle(H5Tcopy(H5T_STD_I32LE));
+    case DType::I64:
+      return Handle(H5Tcopy(H5T_STD_I64LE));
     case DType::I8:
       return Handle(H5Tcopy(H5T_STD_I8LE));
     default:

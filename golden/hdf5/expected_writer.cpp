@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kassay/reference/formats/codec.h"
+#include "kassay/reference/formats/pairs.h"
 
 namespace kassay {
 namespace {
@@ -22,7 +24,12 @@ std::vector<std::byte> filled(DType dtype, double value, Index count) {
 
 ExpectedWriter::ExpectedWriter(hdf5::Handle group, TensorType type, Spans owned)
     : group_(std::move(group)), type_(std::move(type)), owned_(std::move(owned)), slabs_(type_.shape) {
-  for (const Part part : {kValue, kExact, kLo, kHi}) dataset(part);
+  if (is_paired(type_.dtype)) {
+    paired_values_ = allocate_zeroed(element_count(type_.shape));
+  } else {
+    dataset(kValue);
+  }
+  for (const Part part : {kExact, kLo, kHi}) dataset(part);
 }
 
 DType ExpectedWriter::dtype_of(int part) const {
@@ -38,7 +45,9 @@ const hdf5::Dataset& ExpectedWriter::dataset(int part) {
 }
 
 void ExpectedWriter::add(const GoldenRun& run) {
-  const std::array<std::span<const double>, kParts> values{run.value, run.exact, run.lo, run.hi, run.sigma};
+  std::array<std::span<const double>, kParts> values{run.value, run.exact, run.lo, run.hi, run.sigma};
+  if (paired_values_)
+    encode(type_.dtype, std::exchange(values[kValue], {}), paired_values_.get() + run.first);
   std::vector<std::pair<Index, OpenSlab>> whole;
   std::unique_lock lock(mutex_);
   slabs_.for_each_part({run.first, run.first + std::ssize(run.value)}, [&](Index slab, Span piece) {
@@ -71,6 +80,17 @@ void ExpectedWriter::add(const GoldenRun& run) {
   }
 }
 
+void ExpectedWriter::write_paired_values() const {
+  const Tensor pairs = packed(Tensor::view(type_, paired_values_.get()));
+  const hdf5::Dataset stored(group_, kPartNames[kValue], pairs.type());
+  for (Index slab = 0; slab < stored.slabs().count(); ++slab) {
+    const Span span = stored.slabs().span(slab);
+    std::vector<std::byte> bits(span.end - span.begin);
+    pairs.read_bits(span.begin, std::ssize(bits), bits.data());
+    stored.write(slab, bits.data());
+  }
+}
+
 void ExpectedWriter::write_owned() const {
   const hdf5::Dataset owned(group_, "owned", {DType::I8, type_.shape});
   for (Index slab = 0; slab < slabs_.count(); ++slab) {
@@ -96,6 +116,7 @@ double ExpectedWriter::noise_freedom() const {
 void ExpectedWriter::finish(const NoiseRule& rule) {
   if (!open_.empty() || elements_ != element_count(owned_))
     throw std::logic_error("an oracle did not yield each owned element once");
+  if (paired_values_) write_paired_values();
   if (elements_ < element_count(type_.shape)) write_owned();
   if (datasets_[kSigma])
     hdf5::write_attribute(datasets_[kSigma]->id(), "rms_limit", rule.rms_limit(noise_freedom()));

@@ -32,6 +32,7 @@ class ExpectedWriter {
 
   [[nodiscard]] DType dtype_of(int part) const;
   const hdf5::Dataset& dataset(int part);
+  void write_paired_values() const;
   void write_owned() const;
   [[nodiscard]] double noise_freedom() const;
 
@@ -40,6 +41,8 @@ class ExpectedWriter {
   Spans owned_;
   Slabs slabs_;
   std::array<std::optional<hdf5::Dataset>, kParts> datasets_;
+  // Packed, they have other slabs than the other parts, so they are held until the end.
+  std::shared_ptr<std::byte> paired_values_;
 
   std::mutex mutex_;
   std::map<Index, OpenSlab> open_;

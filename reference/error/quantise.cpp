@@ -55,7 +55,7 @@ Interval applied_scale(const Value& z, Index row, Interval scale, const CodeForm
 // A maximum may keep NaN or skip it. Where the codes can say NaN, either they or the scale must.
 Interval code_beside_nan(Interval z, Index row, const CodeFormat& format, const StoredCodes& stored) {
   const bool must_say_nan =
-      !format_of(format.codes).is_integer() && !stored.scales.empty() && !std::isnan(stored.scales[row]);
+      format_of(format.codes).has_nan() && !stored.scales.empty() && !std::isnan(stored.scales[row]);
   return must_say_nan && std::isnan(z.lo) ? kMustBeNaN : kAnyValue;
 }
 

@@ -69,6 +69,30 @@ void encode_small_float(const Format& format, std::span<const double> values, st
   });
 }
 
+// The magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+double from_e2m1(std::uint32_t code) {
+  const auto field = static_cast<double>(code & 7);
+  const double magnitude = field <= 4 ? field / 2 : field == 7 ? 6 : field - 2;
+  return (code & 8) != 0 ? -magnitude : magnitude;
+}
+
+int to_e2m1(double rounded) {
+  const double magnitude = std::fabs(rounded);
+  const double field = magnitude <= 2 ? 2 * magnitude : at_most(magnitude + 2, 7);
+  return std::isnan(rounded) ? 0 : static_cast<int>(field) + (std::signbit(rounded) ? 8 : 0);
+}
+
+constexpr std::uint64_t kE8m0Rebias = 1023 - 127;
+
+double from_e8m0(std::uint64_t code) {
+  return code == 0xFF ? kNaN : std::bit_cast<double>((code + kE8m0Rebias) << 52);
+}
+
+std::uint64_t to_e8m0(double rounded) {
+  const auto bits = std::bit_cast<std::uint64_t>(at_least(rounded, format_of(DType::E8M0).min_normal));
+  return std::isnan(rounded) ? 0xFF : (bits >> 52) - kE8m0Rebias;
+}
+
 }  // namespace
 
 void decode(DType dtype, const std::byte* bits, std::span<double> values) {
@@ -80,6 +104,13 @@ void decode(DType dtype, const std::byte* bits, std::span<double> values) {
       return decode_each<float>(bits, values, same);
     case DType::I32:
       return decode_each<std::int32_t>(bits, values, same);
+    case DType::I64:
+      return decode_each<std::int64_t>(bits, values,
+                                       [](std::int64_t value) { return static_cast<double>(value); });
+    case DType::E2M1:
+      return decode_each<std::uint8_t>(bits, values, from_e2m1);
+    case DType::E8M0:
+      return decode_each<std::uint8_t>(bits, values, from_e8m0);
     case DType::I8:
       return decode_each<std::int8_t>(bits, values, same);
     case DType::BF16:
@@ -103,6 +134,13 @@ void encode(DType dtype, std::span<const double> values, std::byte* bits, Roundi
       return encode_each<float>(values, bits, round, same);
     case DType::I32:
       return encode_each<std::int32_t>(values, bits, round, whole);
+    case DType::I64:
+      return encode_each<std::int64_t>(values, bits, round,
+                                       [](double value) { return std::isnan(value) ? 0 : value; });
+    case DType::E2M1:
+      return encode_each<std::uint8_t>(values, bits, round, to_e2m1);
+    case DType::E8M0:
+      return encode_each<std::uint8_t>(values, bits, round, to_e8m0);
     case DType::I8:
       return encode_each<std::int8_t>(values, bits, round, whole);
     case DType::BF16:

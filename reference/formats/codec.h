@@ -11,7 +11,7 @@ namespace kassay {
 
 // `bits` holds values.size() elements of the dtype, little-endian, at any alignment.
 void decode(DType dtype, const std::byte* bits, std::span<double> values);
-// Rounds as Rounder does. An integer type stores NaN as 0.
+// Rounds as Rounder does. A type with no NaN stores it as 0, and e8m0 stores zero or less as 2^-127.
 void encode(DType dtype, std::span<const double> values, std::byte* bits,
             Rounding mode = Rounding::NearestEven);
 

@@ -19,8 +19,8 @@ enum class Rounding : std::uint8_t { NearestEven, TiesAway, Truncate };
 constexpr double at_least(double a, double bound) { return a < bound ? bound : a; }
 constexpr double at_most(double a, double bound) { return a > bound ? bound : a; }
 
-// Gives the value that a type would store. f32, f16 and bf16 overflow as IEEE 754 says. The 8-bit types
-// and i32 saturate, as quantisers do, except that e5m2 keeps an infinite input. NaN stays NaN.
+// Gives the value that a type would store. f32, f16 and bf16 overflow as IEEE 754 says. The narrower
+// types and integers saturate, as quantisers do, except that e5m2 keeps an infinite input. NaN stays NaN.
 // Copy one into a local before a hot loop: the compiler then keeps it in registers.
 class Rounder {
  public:
@@ -55,7 +55,7 @@ class Rounder {
       : min_binade_(format.min_normal),
         max_binade_(format.is_integer() ? 1 : 0x1p900),
         ulp_of_one_(2 * format.unit_roundoff()),
-        shift_(format.bytes == 8 ? 0 : 0x1p52),
+        shift_(format.fraction_bits == 52 ? 0 : 0x1p52),
         tie_up_(mode == Rounding::TiesAway ? 1 : 0),
         toward_zero_(mode == Rounding::Truncate ? 1 : 0),
         max_(format.max),

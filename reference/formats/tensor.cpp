@@ -213,7 +213,11 @@ std::vector<double> Tensor::values(Index first, Index count) const {
 
 std::vector<Index> Tensor::integers() const {
   const std::vector<double> all = values();
-  return {all.begin(), all.end()};
+  std::vector<Index> whole(all.size());
+  // An i64 near its largest value reads as 2^63, which would not convert.
+  std::ranges::transform(all, whole.begin(),
+                         [](double value) { return static_cast<Index>(at_most(value, 0x1p62)); });
+  return whole;
 }
 
 double Tensor::at(Index flat) const {

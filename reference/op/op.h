@@ -59,6 +59,14 @@ struct Pattern {
   std::string tag;  // Given to every case with this pattern: "range", "specials" or empty.
 };
 
+// Another way to pass an op's tensors. In a suite, only kernels that declare it get its cases.
+struct Form {
+  std::string name;  // "no-weight"
+  std::string doc;
+  std::string settings;  // what gives a case this form: "without=weight"
+  std::function<bool(const Problem&)> is_used;
+};
+
 struct Op {
   std::string name;
   std::string family;
@@ -69,6 +77,7 @@ struct Op {
   std::vector<DTypeSlot> slots;
   std::vector<TensorDeclaration> inputs, outputs;
   std::vector<Knob> parameters;
+  std::vector<Form> forms;
 
   // The first convention is the plainest. "ties-away" and "truncate" apply to every op and are not listed.
   std::vector<Behaviour> conventions, allowances, known_bugs;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -62,6 +63,7 @@ Values checked_parameters(const Op& op, const Values& given) {
 
 TensorType fitted(Problem& problem, const TensorDeclaration& tensor, const TensorType& given) {
   require_dtype(tensor.name, given.dtype, allowed_dtypes(tensor, problem.slots));
+  require_whole_pairs(tensor.name, given);
   return {given.dtype, problem.dimensions.fit(tensor, given.shape, problem.op->has_rank_axis(tensor))};
 }
 
@@ -118,7 +120,7 @@ std::vector<DType> Problem::slot_dtypes() const {
 double Problem::bytes() const {
   double total = 0;
   const auto add = [&](const std::string& name) {
-    total += static_cast<double>(element_count(live(name)) * bytes_of(type(name).dtype));
+    total += static_cast<double>(stored_bytes(type(name).dtype, element_count(live(name))));
   };
   for (const auto& [name, tensor] : inputs) add(name);
   for (const auto& [name, output] : outputs) add(name);
@@ -155,6 +157,7 @@ Problem make_problem(const Op& op, const ProblemRequest& request) {
   for (auto& [name, output] : problem.outputs) {
     output.shape = problem.dimensions.shape_of(*op.find_tensor(name));
     element_count(output.shape);
+    require_whole_pairs(name, output);
   }
   return problem;
 }

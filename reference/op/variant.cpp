@@ -11,6 +11,7 @@ bool Variant::is(const Behaviour& behaviour) const {
 }
 
 Rounding Variant::rounding(DType dtype) const {
+  if (dtype == DType::E8M0) return Rounding::NearestEven;  // An op's scale rule chooses the power.
   const int bytes = bytes_of(dtype);
   return bytes == 1 ? codes : bytes == 2 ? halves : Rounding::NearestEven;
 }

@@ -15,7 +15,7 @@ struct Variant {
   std::vector<std::string> switches;
   // Libraries choose these two apart: CK truncates bf16 and int8, but rounds f16 and fp8 to nearest.
   Rounding halves = Rounding::NearestEven;  // to f16 and bf16
-  Rounding codes = Rounding::NearestEven;   // to 8-bit types
+  Rounding codes = Rounding::NearestEven;   // to 8 bits or fewer
 
   // Whether this is the variant's convention or one of its switches.
   [[nodiscard]] bool is(const Behaviour& behaviour) const;

@@ -28,7 +28,18 @@ void bind_declarations(nb::module_& module) {
       .def_ro("collective", &Op::collective)
       .def_ro("inputs", &Op::inputs, nb::rv_policy::copy)
       .def_ro("outputs", &Op::outputs, nb::rv_policy::copy)
-      .def_ro("parameters", &Op::parameters, nb::rv_policy::copy);
+      .def_ro("parameters", &Op::parameters, nb::rv_policy::copy)
+      .def("dtypes_of", [](const Op& op, const std::string& name) {
+        const TensorDeclaration* tensor = op.find_tensor(name);
+        Words dtypes;
+        for (const std::string& dtype : tensor != nullptr ? tensor->dtypes : Words()) {
+          const DTypeSlot* slot = find_named(op.slots, dtype);
+          if (slot == nullptr) dtypes.push_back(dtype);
+          for (const DType allowed : slot != nullptr ? slot->allowed : std::vector<DType>())
+            dtypes.push_back(name_of(allowed));
+        }
+        return dtypes;
+      });
   module.def(
       "find_op", [](const std::string& name) { return &find_op(name); }, nb::rv_policy::reference);
   module.def("select_ops", [](const Words& patterns) {

@@ -10,6 +10,7 @@
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/formats/codec.h"
 #include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/parallel.h"
 #include "kassay/reference/support/text.h"
@@ -28,7 +29,12 @@ struct Result {
     encode(type.dtype, values, memory.get() + first * bytes_of(type.dtype));
   }
   [[nodiscard]] nb::tuple to_python() const {
-    return nb::make_tuple(name_of(type.dtype), type.shape, byte_array(memory, bytes));
+    if (!is_paired(type.dtype))
+      return nb::make_tuple(name_of(type.dtype), type.shape, byte_array(memory, bytes));
+    const Tensor pairs = packed(Tensor::view(type, memory.get()));
+    const auto halved = allocate_zeroed(std::max<Index>(pairs.size(), 1));
+    pairs.read_bits(0, pairs.size(), halved.get());
+    return nb::make_tuple(name_of(type.dtype), pairs.shape(), byte_array(halved, pairs.size()));
   }
 
   TensorType type;
@@ -152,7 +158,7 @@ TensorMap to_tensors(const Arrays& arrays) {
     if (bits.itemsize() != static_cast<std::size_t>(bytes_of(type.dtype)))
       throw nb::type_error("the bits are not as wide as their dtype");
     tensors[name] =
-        Tensor::view(type, bits.data(), Shape(bits.stride_ptr(), bits.stride_ptr() + bits.ndim()));
+        unpacked(Tensor::view(type, bits.data(), Shape(bits.stride_ptr(), bits.stride_ptr() + bits.ndim())));
   }
   return tensors;
 }

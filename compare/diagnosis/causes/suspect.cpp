@@ -101,6 +101,7 @@ bool change_format(const Suspect& suspect, Hypothesis& hypothesis) {
   if (!hypothesis.observed.outputs.contains(suspect.name)) return false;
   const DType declared = problem.dtype(suspect.name), other = parse_dtype(suspect.value);
   if (other == declared || bytes_of(other) != bytes_of(declared)) return false;
+  if (declared == DType::E2M1 || declared == DType::E8M0) return false;
   problem.outputs.at(suspect.name).dtype = other;
   for (auto& [slot, dtype] : problem.slots) {
     if (dtype == declared && bytes_of(dtype) == 1) dtype = other;

@@ -18,7 +18,8 @@ struct Layout {
 constexpr Layout kF16{16, 10, 15, 0x7BFF, 0x7C00, 0x7E00};
 constexpr Layout kBf16{16, 7, 127, 0x7F7F, 0x7F80, 0x7FC0};
 
-constexpr Layout fp8_layout(kassay_dtype dtype) {
+constexpr Layout code_layout(kassay_dtype dtype) {
+  if (dtype == KASSAY_E2M1) return {4, 1, 1, 7, 0, 0};
   if (dtype == KASSAY_E4M3FN) return {8, 3, 7, 0x7E, 0, 0x7F};
   if (dtype == KASSAY_E4M3FNUZ) return {8, 3, 8, 0x7F, 0, 0x80};
   if (dtype == KASSAY_E5M2) return {8, 2, 15, 0x7B, 0x7C, 0x7E};
@@ -27,7 +28,7 @@ constexpr Layout fp8_layout(kassay_dtype dtype) {
 
 inline float widen(const Layout& layout, std::uint32_t bits) {
   const std::uint32_t code = bits & (layout.sign() - 1);
-  if (bits == layout.nan || (code > layout.largest && code != layout.infinity)) return NAN;
+  if ((bits == layout.nan && bits != 0) || (code > layout.largest && code != layout.infinity)) return NAN;
   const int exponent = static_cast<int>(code >> layout.fraction);
   const std::uint32_t one = 1U << layout.fraction;
   const auto unit = std::bit_cast<float>((std::max(exponent, 1) - layout.bias - layout.fraction + 127) << 23);
@@ -60,6 +61,7 @@ inline std::uint32_t narrow(const Layout& layout, float value, Round round) {
 }  // namespace
 
 int bytes_of(kassay_dtype dtype) {
+  if (dtype == KASSAY_I64) return 8;
   if (dtype == KASSAY_F32 || dtype == KASSAY_I32) return 4;
   return dtype == KASSAY_F16 || dtype == KASSAY_BF16 ? 2 : 1;
 }
@@ -71,15 +73,18 @@ float from_bits(kassay_dtype dtype, std::uint32_t bits) {
   if (dtype == KASSAY_F32) return std::bit_cast<float>(bits);
   if (dtype == KASSAY_F16) return widen(kF16, bits);
   if (dtype == KASSAY_I8) return static_cast<std::int8_t>(bits);
-  if (dtype == KASSAY_I32) return static_cast<float>(static_cast<std::int32_t>(bits));
-  return widen(fp8_layout(dtype), bits);
+  if (dtype == KASSAY_I32 || dtype == KASSAY_I64) return static_cast<float>(static_cast<std::int32_t>(bits));
+  if (dtype == KASSAY_E8M0) return bits == 255 ? NAN : std::ldexp(1.0F, static_cast<int>(bits) - 127);
+  return widen(code_layout(dtype), bits);
 }
 
 std::uint32_t to_bits(kassay_dtype dtype, float value, Round round) {
   if (dtype == KASSAY_BF16) return narrow(kBf16, value, round);
   if (dtype == KASSAY_F32) return std::bit_cast<std::uint32_t>(value);
   if (dtype == KASSAY_F16) return narrow(kF16, value, round);
-  if (dtype != KASSAY_I8) return narrow(fp8_layout(dtype), value, round);
+  if (dtype == KASSAY_I32 || dtype == KASSAY_I64) return static_cast<std::int32_t>(value);
+  if (dtype == KASSAY_E8M0) return std::isnan(value) ? 255 : std::clamp(std::ilogb(value), -127, 127) + 127;
+  if (dtype != KASSAY_I8) return narrow(code_layout(dtype), value, round);
   if (std::isnan(value)) return 0;
   const float whole = round == Round::Truncate ? std::trunc(value)
                       : round == Round::Away   ? std::round(value)

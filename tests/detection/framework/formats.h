@@ -13,7 +13,7 @@ int bytes_of(kassay_dtype dtype);
 float largest_of(kassay_dtype dtype);
 
 float from_bits(kassay_dtype dtype, std::uint32_t bits);
-// fp8 and i8 saturate, and i8 stores NaN as 0.
+// fp8, e2m1 and i8 saturate, and the last two store NaN as 0. e8m0 rounds down. An i64 must fit in 32 bits.
 std::uint32_t to_bits(kassay_dtype dtype, float value, Round round = Round::Even);
 
 inline float round_to(kassay_dtype dtype, float value, Round round = Round::Even) {

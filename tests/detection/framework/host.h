@@ -35,6 +35,8 @@ struct Array : kassay_tensor {
   [[nodiscard]] std::uint32_t load_bits(Index at) const {
     if (dtype == KASSAY_BF16 || dtype == KASSAY_F16) return static_cast<const std::uint16_t*>(data)[at];
     if (dtype == KASSAY_F32 || dtype == KASSAY_I32) return static_cast<const std::uint32_t*>(data)[at];
+    if (dtype == KASSAY_I64) return static_cast<const std::int64_t*>(data)[at];
+    if (dtype == KASSAY_E2M1) return static_cast<const std::uint8_t*>(data)[at >> 1] >> (at & 1) * 4 & 15;
     return static_cast<const std::uint8_t*>(data)[at];
   }
   void store_bits(Index at, std::uint32_t bits) const {
@@ -42,6 +44,11 @@ struct Array : kassay_tensor {
       static_cast<std::uint16_t*>(data)[at] = bits;
     } else if (dtype == KASSAY_F32 || dtype == KASSAY_I32) {
       static_cast<std::uint32_t*>(data)[at] = bits;
+    } else if (dtype == KASSAY_I64) {
+      static_cast<std::int64_t*>(data)[at] = static_cast<std::int32_t>(bits);
+    } else if (dtype == KASSAY_E2M1) {
+      std::uint8_t& pair = static_cast<std::uint8_t*>(data)[at >> 1];
+      pair = (at & 1) == 0 ? (pair & 0xF0) | bits : (pair & 0x0F) | bits << 4;
     } else {
       static_cast<std::uint8_t*>(data)[at] = bits;
     }
@@ -56,7 +63,7 @@ struct Array : kassay_tensor {
   float operator()(Indices... indices) const {
     return load(offset(indices...));
   }
-  // Of an i32 tensor.
+  // Of an i32 or i64 tensor.
   template <class... Indices>
   [[nodiscard]] Index integer(Indices... indices) const {
     return static_cast<std::int32_t>(load_bits(offset(indices...)));

@@ -7,6 +7,8 @@
 #include <mutex>
 
 #include "kassay/harness/call/gaps.h"
+#include "kassay/reference/formats/pairs.h"
+#include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/parallel.h"
 
 namespace kassay {
@@ -18,6 +20,8 @@ constexpr Index kChunk = 1 << 20;
 constexpr Index kSparseMargin = 128 << 10;
 constexpr Index kSparseFrom = 64 << 20;
 
+Index with_guards(Index bytes) { return ceil_div(bytes, 256) * 256 + 2 * kGuard; }
+
 // Calls copy(offset in the chunk, offset in the dense tensor, bytes) for each part of a run in the chunk.
 template <class Runs, class Copy>
 void for_each_overlap(const Runs& runs, Span chunk, Copy copy) {
@@ -28,24 +32,44 @@ void for_each_overlap(const Runs& runs, Span chunk, Copy copy) {
   }
 }
 
+// From here on, an element of a paired dtype is a pair.
+BufferRole in_stored_elements(BufferRole role) {
+  if (!is_paired(role.dtype)) return role;
+  Layout& layout = role.layout;
+  const auto halve = [&](Index& count) {
+    if (count % 2 != 0)
+      throw InputError(role.name + " is e2m1, so its offset and the strides of its rows must be even");
+    count /= 2;
+  };
+  for (Index* count : {&layout.shape.back(), &layout.offset, &role.first_given, &role.first_owned})
+    halve(*count);
+  std::for_each(layout.strides.begin(), layout.strides.end() - 1, halve);
+  for (Spans* spans : {&role.given, &role.owned}) {
+    for (Span& span : *spans) span = {span.begin / 2, ceil_div(span.end, 2)};
+    *spans = normalised(*spans);
+  }
+  return role;
+}
+
 }  // namespace
 
 std::uint32_t poison_word(Poison poison, DType dtype, bool output) {
   // Inputs and outputs differ, so that copying a gap to a gap shows.
-  if (poison == Poison::Finite) return output ? 0x5A5A5A5A : 0;
-  if (bytes_of(dtype) == 1) return format_of(dtype).has_negative_zero ? 0xFFFFFFFF : 0x80808080;
+  if (poison == Poison::Finite) return !output ? 0 : is_paired(dtype) ? 0x55555555 : 0x5A5A5A5A;
+  if (bytes_of(dtype) == 1)
+    return format_of(dtype).has_negative_zero || dtype == DType::E8M0 ? 0xFFFFFFFF : 0x80808080;
   return output ? 0xFFD5FFD5 : 0xFFFFFFFF;  // NaN as f32, f16 and bf16 alike
 }
 
 Index buffer_bytes(const Layout& layout, DType dtype) {
-  return ceil_div((layout.offset + layout.extent()) * bytes_of(dtype), 256) * 256 + 2 * kGuard;
+  return with_guards(stored_bytes(dtype, layout.offset + layout.extent()));
 }
 
 Buffer::Buffer(device::Device& device, BufferRole role)
     : device_(&device),
-      role_(std::move(role)),
+      role_(in_stored_elements(std::move(role))),
       data_offset_(kGuard + role_.layout.offset * bytes_of(role_.dtype)),
-      bytes_(buffer_bytes(role_.layout, role_.dtype)),
+      bytes_(with_guards((role_.layout.offset + role_.layout.extent()) * bytes_of(role_.dtype))),
       memory_(device.allocate(bytes_)),
       given_(runs_of(role_.given, role_.first_given)),
       owned_(runs_of(role_.owned, role_.first_owned)),
@@ -98,6 +122,7 @@ std::vector<std::byte> Buffer::image(Span chunk, const std::byte* input, Poison 
     std::memcpy(&bytes[filled], bytes.data(), std::min(filled, bytes.size() - filled));
   }
   for_each_overlap(given_, chunk, [&](Index at, Index dense, Index count) {
+    if (is_paired(role_.dtype)) return pack(input + 2 * dense, count, &bytes[at]);
     std::memcpy(&bytes[at], input + dense, count);
   });
   return bytes;
@@ -119,8 +144,9 @@ std::optional<Finding> Buffer::unload(const std::byte* input, Poison poison, std
     device_->download(found.data(), memory_.get() + chunk.begin, found.size());
     for_each_overlap(owned_, chunk, [&](Index at, Index dense, Index count) {
       if (output == nullptr) return;
-      std::memcpy(output + dense, &found[at], count);
       std::memcpy(&expected[at], &found[at], count);
+      if (is_paired(role_.dtype)) return unpack(&found[at], count, output + 2 * dense);
+      std::memcpy(output + dense, &found[at], count);
     });
     if (std::memcmp(found.data(), expected.data(), found.size()) == 0) return;
     const std::scoped_lock lock(mutex);
@@ -166,6 +192,7 @@ Finding Buffer::describe_stray_write(Index byte, Index count) const {
     index.push_back(std::min(rest / layout.strides[axis], layout.shape[axis] - 1));
     rest -= index.back() * layout.strides[axis];
   }
+  if (is_paired(role_.dtype)) index.back() *= 2;
   const std::string element = name + format_shape(index);
   if (rest > 0)
     return {"guard", name, fmt::format("the kernel wrote into the gap after {}; {}", element, total)};

@@ -15,7 +15,7 @@ namespace kassay {
 namespace {
 
 static_assert(static_cast<int>(DType::E5M2FNUZ) == KASSAY_E5M2FNUZ &&
-                  static_cast<int>(DType::F64) == KASSAY_F64,
+                  static_cast<int>(DType::I64) == KASSAY_I64,
               "DType and kassay_dtype list the types in one order");
 
 kassay_tensor describe(const TensorDeclaration& tensor, DType dtype, const Layout& layout) {

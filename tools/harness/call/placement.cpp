@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -22,11 +23,13 @@ Shape own_shape(const Problem& problem, const std::string& tensor) {
 
 Layout lay_out(const Problem& problem, const TensorDeclaration& tensor, const Values& settings,
                Index position) {
-  const Index padding = (position + 1) * setting_or(settings, "pad", 0),
+  const DType dtype = problem.dtype(tensor.name);
+  const Index unit = is_paired(dtype) ? 2 : 1;
+  const Index padding = unit * (position + 1) * setting_or(settings, "pad", 0),
               inner = setting_or(settings, "inner_stride", 1);
   Layout layout{own_shape(problem, tensor.name)};
-  layout.offset = setting_or(settings, "offset." + tensor.name, setting_or(settings, "offset", 0));
-  const bool is_dense = inner == 1 || problem.dtype(tensor.name) == DType::I32;
+  layout.offset = unit * setting_or(settings, "offset." + tensor.name, setting_or(settings, "offset", 0));
+  const bool is_dense = inner == 1 || dtype == DType::I32 || dtype == DType::I64 || is_paired(dtype);
   layout.strides.assign(layout.shape.size(), is_dense ? 1 : inner + position % 4);
   for (std::size_t axis = layout.shape.size(); axis-- > 1;) {
     layout.strides[axis - 1] = element_count(Shape{layout.strides[axis], layout.shape[axis]}) + padding;

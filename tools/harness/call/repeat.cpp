@@ -7,6 +7,7 @@
 
 #include "kassay/harness/call/buffer.h"
 #include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/parallel.h"
 
 namespace kassay {
@@ -24,6 +25,11 @@ Spans differing_pieces(const Tensor& a, const Tensor& b, const Spans& spans) {
   return normalised(std::move(pieces));
 }
 
+std::uint64_t poisoned_element(Poison poison, DType dtype) {
+  const std::uint64_t word = poison_word(poison, dtype, true);
+  return is_paired(dtype) ? word & 0x0F : word << 32 | word;
+}
+
 bool same_bits(const Tensor& a, const Tensor& b) { return differing_pieces(a, b, {{0, a.size()}}).empty(); }
 
 }  // namespace
@@ -33,8 +39,8 @@ std::optional<Difference> compare_runs(const Problem& problem, Observed& nan_run
   for (const auto& [name, tensor] : nan_run.outputs) {
     const Index width = bytes_of(tensor.dtype());
     const std::byte *a = tensor.data(), *b = finite_run.outputs.at(name).data();
-    const std::uint32_t a_poison = poison_word(Poison::NaN, tensor.dtype(), true);
-    const std::uint32_t b_poison = poison_word(Poison::Finite, tensor.dtype(), true);
+    const std::uint64_t a_poison = poisoned_element(Poison::NaN, tensor.dtype());
+    const std::uint64_t b_poison = poisoned_element(Poison::Finite, tensor.dtype());
     Spans unwritten;
     Difference difference{name};
     const auto compare_element = [&](Index i) {

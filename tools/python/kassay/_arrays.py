@@ -31,6 +31,9 @@ LONG_NAMES = {
     "i32": "int32",
     "f64": "float64",
 }
+# With the types that only built-in ops have. NumPy has no type for pairs of e2m1.
+NUMPY_NAMES = LONG_NAMES | {"i64": "int64", "e8m0": "float8_e8m0fnu", "e2m1": "uint8"}
+TORCH_NAMES = NUMPY_NAMES | {"e2m1": "float4_e2m1fn_x2"}
 
 
 def is_torch(array: Array) -> bool:
@@ -66,8 +69,8 @@ def to_numpy(array: Array) -> NDArray[Any]:
         host = array.detach().resolve_neg().cpu()
         integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(host.element_size())
         name = spelling(host.dtype)
-        if name not in LONG_NAMES.values() and name != "int64":
-            _core.dtype_name(name)
+        if name != "uint8":
+            name = NUMPY_NAMES[_core.dtype_name(name)]
         return np.asarray(host.view(integer).numpy().view(name))
     if isinstance(array, (list, tuple)) and any(hasattr(item, "shape") for item in array):
         parts = [to_numpy(item) for item in array]  # as a collective's tensors are held: one for each rank
@@ -84,18 +87,20 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(array, np.float32 if type(array) is float else None)
 
 
-def from_numpy(array: NDArray[Any], library: str, device: object = "cpu") -> Array:
+def from_numpy(array: NDArray[Any], library: str, device: object = "cpu", dtype: str = "") -> Array:
+    """`dtype` tells pairs of e2m1 from other bytes."""
     if library == "numpy":
         return array
     import torch
 
     bits = array.view(f"i{array.itemsize}")
-    return torch.from_numpy(bits).view(getattr(torch, array.dtype.name)).to(device)  # type: ignore[call-overload, unused-ignore]
+    name = TORCH_NAMES.get(dtype, array.dtype.name)
+    return torch.from_numpy(bits).to(device).view(getattr(torch, name))  # type: ignore[call-overload, unused-ignore]
 
 
 def from_dense(dense: tuple[str, Sequence[int], NDArray[Any]]) -> NDArray[Any]:
     dtype, shape, data = dense
-    return data.view(LONG_NAMES[dtype]).reshape(shape)
+    return data.view(NUMPY_NAMES[dtype]).reshape(shape)
 
 
 def address_of(array: Array) -> int | None:
@@ -108,9 +113,24 @@ def address_of(array: Array) -> int | None:
     return pointer if pointer and array.size else None
 
 
-def _bits(array: Array) -> tuple[str, NDArray[Any]]:
+def in_pairs(codes: NDArray[Any]) -> NDArray[np.uint8]:
+    """ml_dtypes' float4 has one element in each byte."""
+    if codes.shape[-1] % 2:
+        raise InputError("it is e2m1, which is stored two to a byte, so its last extent must be even")
+    bits = codes.view(np.uint8)
+    return np.asarray(bits[..., 0::2] & 0x0F | bits[..., 1::2] << 4)
+
+
+def _bits(array: Array, allowed: Sequence[str]) -> tuple[str, NDArray[Any]]:
     host = np.atleast_1d(to_numpy(array))
-    if host.dtype == np.int64:  # what both libraries make of a list of indices
+    if host.dtype.name == "float4_e2m1fn":
+        return "e2m1", in_pairs(host)
+    if host.dtype == np.uint8:  # how most libraries hold both of these
+        if is_torch(array) and spelling(array.dtype) != "uint8" or "e2m1" in allowed:
+            return "e2m1", host
+        if "e8m0" in allowed:
+            return "e8m0", host
+    if host.dtype == np.int64 and "i64" not in allowed:  # what both libraries make of a list of indices
         narrow = host.astype(np.int32)
         if not np.array_equal(narrow, host):
             raise InputError("it has values that do not fit in i32")
@@ -120,7 +140,9 @@ def _bits(array: Array) -> tuple[str, NDArray[Any]]:
     return _core.dtype_name(host.dtype.name), host.view(f"u{host.itemsize}")
 
 
-def bits_of(arrays: Mapping[str, Array], kind: str) -> dict[str, tuple[str, NDArray[Any]]]:
+def bits_of(
+    arrays: Mapping[str, Array], kind: str, op: _core.Op | None = None
+) -> dict[str, tuple[str, NDArray[Any]]]:
     """What the judge takes. None stands for an optional tensor that is absent."""
     if not isinstance(arrays, Mapping):
         raise TypeError(f"{kind}s must be a dict from names to tensors, not {type(arrays).__name__}")
@@ -128,7 +150,7 @@ def bits_of(arrays: Mapping[str, Array], kind: str) -> dict[str, tuple[str, NDAr
     for name, array in arrays.items():
         try:
             if array is not None:
-                converted[name] = _bits(array)
+                converted[name] = _bits(array, op.dtypes_of(str(name)) if op else [])
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
     return converted

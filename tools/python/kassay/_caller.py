@@ -15,10 +15,13 @@ import numpy as np
 from kassay import _core
 from kassay._arrays import (
     LONG_NAMES,
+    NUMPY_NAMES,
+    TORCH_NAMES,
     Array,
     address_of,
     choose_library,
     from_numpy,
+    in_pairs,
     is_torch,
     spelling,
     to_numpy,
@@ -76,6 +79,19 @@ def _converted(array: Array, dtype: str) -> Array:
     if wanted.itemsize == array.dtype.itemsize:
         return array.view(wanted)
     return array.to(wanted) if is_torch(array) else array.astype(wanted)
+
+
+def _as_declared(value: Array, dtype: str, allowed: Sequence[str]) -> Array:
+    """Libraries return e2m1 and e8m0 as bytes, and indices in a width of their own."""
+    given = spelling(value.dtype)
+    if given == "float4_e2m1fn" and dtype == "e2m1":
+        return in_pairs(to_numpy(value))
+    is_bytes = given == "uint8" and dtype in ("e2m1", "e8m0")
+    if is_bytes or (given in ("int32", "int64") and {"i32", "i64"} <= set(allowed)):
+        if not is_torch(value):
+            return _converted(to_numpy(value), NUMPY_NAMES[dtype])
+        return _converted(value, TORCH_NAMES[dtype])
+    return value
 
 
 class Caller:
@@ -171,10 +187,9 @@ class Caller:
         placed = tensors[name]
         dtype, shape = spelling(value.dtype), list(value.shape)
         fits = [n for n in shape if n != 1] == [n for n in placed.shape if n != 1]
-        if dtype != LONG_NAMES[placed.dtype] or not fits:
-            raise BadResult(
-                f"it returned {name} as {dtype} {shape}, not {LONG_NAMES[placed.dtype]} {list(placed.shape)}"
-            )
+        wanted = (TORCH_NAMES if is_torch(value) else NUMPY_NAMES)[placed.dtype]
+        if dtype != wanted or not fits:
+            raise BadResult(f"it returned {name} as {dtype} {shape}, not {wanted} {list(placed.shape)}")
         for source in self._inputs:
             if source in tensors and tensors[source].block is not placed.block:
                 if _holds(tensors[source], address_of(value)):
@@ -192,6 +207,8 @@ class Caller:
         output = view_of(placed, "torch")
         value = value.detach() if is_torch(value) else from_numpy(to_numpy(value).copy(), "torch")
         if value.data_ptr() != output.data_ptr() or value.stride() != output.stride():
+            if placed.dtype == "e2m1":  # PyTorch cannot copy it.
+                output, value = _converted(output, "uint8"), _converted(value, "uint8")
             output.copy_(value.reshape(placed.shape))
 
     def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> set[str]:
@@ -200,6 +217,8 @@ class Caller:
         for name, value in results.items():
             if _is_tensor(value) and spelling(value.dtype) == self._unstored.get(name):
                 value = results[name] = _converted(value, LONG_NAMES[tensors[name].dtype])
+            if _is_tensor(value):
+                value = results[name] = _as_declared(value, tensors[name].dtype, self._op.dtypes_of(name))
             self._check_result(name, value, tensors)
             # A result in another output's memory must get out of the way before that output is stored.
             others = [tensors[other] for other in results if other != name]
@@ -227,7 +246,7 @@ class Caller:
         stream: int,
     ) -> tuple[int, str, set[str]]:
         """The status, its reason, and the omitted outputs."""
-        tensors = {name: Placed(*place) for name, place in places.items()}
+        tensors = {name: Placed(*place).as_stored() for name, place in places.items()}
         others: dict[str, object] = {name: self._parameters[name].parse(text) for name, text in texts.items()}
         others |= {"op": self._op.name, "rank": rank, "world": world, "stream": stream}
         try:

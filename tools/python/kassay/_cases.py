@@ -44,7 +44,7 @@ class Case(str):
         """The case's inputs, dense. Elements that no kernel may use are NaN."""
         library = choose_library(tensors)
         generated = _core.case_inputs(self.id, seed)
-        return {name: from_numpy(from_dense(dense), library, device) for name, dense in generated.items()}
+        return {name: from_numpy(from_dense(dense), library, device, dense[0]) for name, dense in generated.items()}
 
 
 def cases(op: Ops = "all", *, suite: str = "smoke", dtype: object = None, skip: Names = ()) -> list[Case]:

@@ -91,7 +91,7 @@ def check(
         )
     else:
         declaration = _core.find_op(name_for(op))
-        given, produced = bits_of(inputs, "input"), bits_of(outputs, "output")
+        given, produced = bits_of(inputs, "input", declaration), bits_of(outputs, "output", declaration)
         _reject_overwritten(inputs, outputs)
         result, *texts = _core.check(declaration, given, produced, texts_of(parameters), judging)
         verdict = Verdict(json.loads(result), *texts)
@@ -177,7 +177,7 @@ def reference(
         fields = _tracer(op).reference(_function_of(op), inputs, parameters, memory_limit)
         return {name: Expectation(**parts) for name, parts in fields.items()}
     declaration = _core.find_op(name_for(op))
-    given = bits_of(inputs, "input")
+    given = bits_of(inputs, "input", declaration)
     wanted = {name: spelling(dtype) for name, dtype in (dtypes or {}).items()}
     expected = _core.reference(
         declaration, given, wanted, texts_of(parameters), make_judging(convention, allow)
@@ -188,7 +188,7 @@ def reference(
     def part_of(output: str, part: str) -> Array:
         host = from_dense(expected[output][part])
         host = host.reshape(_unfolded(declaration, output, host.shape, shapes))
-        return host if device is None else from_numpy(host, "torch", device)
+        return host if device is None else from_numpy(host, "torch", device, expected[output][part][0])
 
     return {
         name: Expectation(

@@ -30,6 +30,7 @@ class Op:
     inputs: list[TensorDeclaration]
     outputs: list[TensorDeclaration]
     parameters: list[Parameter]
+    def dtypes_of(self, tensor: str, /) -> list[str]: ...
 
 class Selection:
     is_everything: bool

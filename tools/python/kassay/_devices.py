@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kassay import _core
-from kassay._arrays import LONG_NAMES, Array, choose_library, is_torch
+from kassay._arrays import NUMPY_NAMES, TORCH_NAMES, Array, choose_library, is_torch
 from kassay._core import InputError, NoSuchDevice
 
 
@@ -23,6 +23,13 @@ class Placed(NamedTuple):
     dtype: str
     shape: Sequence[int]
     strides: Sequence[int]  # in elements
+
+    def as_stored(self) -> Placed:
+        """Arrays have an element for each pair of e2m1."""
+        if self.dtype != "e2m1":
+            return self
+        strides = [stride // 2 for stride in self.strides[:-1]]
+        return self._replace(shape=[*self.shape[:-1], self.shape[-1] // 2], strides=[*strides, 1])
 
 
 class Device(Protocol):
@@ -93,14 +100,14 @@ class Host:
 
 def view_of(placed: Placed, library: str) -> Array:
     """A strided tensor over the block itself, so that a stray write lands in a guard zone."""
-    dtype = np.dtype(LONG_NAMES[placed.dtype])
+    dtype = np.dtype(NUMPY_NAMES[placed.dtype])
     if library == "numpy":
         strides = [stride * dtype.itemsize for stride in placed.strides]
         return np.ndarray(placed.shape, dtype, placed.block, placed.offset, strides)
     import torch
 
     block = torch.from_numpy(placed.block) if isinstance(placed.block, np.ndarray) else placed.block
-    tensor = torch.empty(0, dtype=getattr(torch, dtype.name), device=block.device)
+    tensor = torch.empty(0, dtype=getattr(torch, TORCH_NAMES[placed.dtype]), device=block.device)
     return tensor.set_(block.untyped_storage(), placed.offset // dtype.itemsize, placed.shape, placed.strides)
 
 

@@ -74,6 +74,8 @@ def _input(name: str, text: object) -> Input:
     dtype, extents, lo, hi, distinct = match.groups()
     dtype = {"i64": "int64", "u8": "uint8"}.get(dtype, dtype)
     dtype = dtype if dtype == "T" or dtype in STORED_AS else _core.dtype_name(dtype)
+    if dtype in ("e2m1", "e8m0"):
+        raise InputError(f"{name} cannot be {dtype}, which only built-in ops have: declare its bytes as u8")
     if dtype == "uint8" and lo and not (hi.isdigit() and int(hi) <= 128):
         raise InputError(f"the range of {name} must end by 128; with none it takes every byte")
     ends = (lo, hi) if lo else _WHOLE_RANGES.get(dtype)
