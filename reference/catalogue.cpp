@@ -47,6 +47,24 @@ std::vector<std::string> known_names() {
   return names;
 }
 
+std::vector<std::string> known_families() {
+  std::vector<std::string> families;
+  for (const Entry& entry : entries()) {
+    if (entry.listed && !contains(families, entry.op->family)) families.push_back(entry.op->family);
+  }
+  return families;
+}
+
+[[noreturn]] void throw_unknown_op(std::string_view name, const std::vector<std::string>& valid) {
+  try {
+    throw_unknown("op", name, valid);
+  } catch (const InputError& error) {
+    throw InputError(std::string(error.what()) + " The families are " + join(known_families()) +
+                     ". Any other kernel can be judged against its PyTorch reference, with "
+                     "kassay.assert_correct or verify --ops");
+  }
+}
+
 bool matches(const std::string& pattern, const Entry& entry) {
   const Op& op = *entry.op;
   if (!entry.listed) return pattern == op.name;
@@ -65,7 +83,7 @@ const Op& find_op(std::string_view name) {
   for (const Entry& entry : entries()) {
     if (entry.op->name == name) return *entry.op;
   }
-  throw_unknown("op", name, known_names());
+  throw_unknown_op(name, known_names());
 }
 
 std::vector<const Op*> select_ops(const std::vector<std::string>& patterns) {
@@ -81,11 +99,9 @@ std::vector<const Op*> select_ops(const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
     if (matched.contains(pattern)) continue;
     std::vector<std::string> valid = known_names();
-    for (const Entry& entry : entries()) {
-      if (entry.listed && !contains(valid, entry.op->family)) valid.push_back(entry.op->family);
-    }
+    for (const std::string& family : known_families()) valid.push_back(family);
     valid.emplace_back("all");
-    throw_unknown("op", pattern, valid);
+    throw_unknown_op(pattern, valid);
   }
   return chosen;
 }
