@@ -3,6 +3,7 @@ project(kassay VERSION 0.1.0 DESCRIPTION "Tells whether an LLM inference kernel 
 
 include(cmake/Options.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Sources.cmake)
 include(cmake/Platforms.cmake)
 include(cmake/Kernels.cmake)
 
@@ -18,9 +19,6 @@ if(KASSAY_PYTHON)
   add_subdirectory(tools/python)
 endif()
 
-if(KASSAY_QUICK_BUILD)
-  include(cmake/QuickBuild.cmake)
-endif()
 include(cmake/Install.cmake)
 
 if(KASSAY_TESTS)

@@ -9,9 +9,7 @@ endif()
 option(KASSAY_ISA "Build isa:gfx942, which needs the HIP back end and LLVM" OFF)
 option(KASSAY_PYTHON "Build the Python package; pip sets this" OFF)
 option(KASSAY_ON_DEMAND "The target verify builds no back end and no kernels; ./verify sets this" OFF)
-# A compiler cache does better without precompiled headers.
-string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_LAUNCHER}" "" kassay_has_no_launcher)
-option(KASSAY_QUICK_BUILD "Precompile headers, and optimise only the code that goes through tensors" ${kassay_has_no_launcher})
+option(KASSAY_JOIN_SOURCES "Compile each folder as one unit; switch it off for an editor's index" ON)
 option(KASSAY_WERROR "Treat warnings as errors" OFF)
 option(KASSAY_SANITIZE "Build host code with ASan and UBSan" OFF)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -36,6 +34,9 @@ set(KASSAY_MODULE_DIR ${PROJECT_BINARY_DIR}/lib/kassay)
 
 # Designated initialisers leave members out on purpose.
 set(kassay_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -fno-semantic-interposition)
+if(KASSAY_JOIN_SOURCES) # g++ takes an included source for a header.
+  list(APPEND kassay_flags $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 if(KASSAY_WERROR)
   list(APPEND kassay_flags -Werror)
 endif()

@@ -3,14 +3,19 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(kassay_reference STATIC ${sources})
+# These passes of g++ turn the rules' selects into branches, and their loops then stay scalar and five times slower.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(rules ${sources})
+  list(FILTER rules INCLUDE REGEX "/error/(arrays/)?[^/]*$|/op/yield")
+  set_source_files_properties(${rules} PROPERTIES COMPILE_OPTIONS "-fno-thread-jumps;-fno-tree-pre;-fno-tree-sink")
+endif()
+add_library(kassay_reference STATIC)
+set(light "[a-z]+/(ops|cases|[a-z_]*conventions|parameters|places|bugs|known_bug|knob|dimensions|problem|variant)" catalogue
+          "cases/(case|axes|crossing)" "support/(input_error|text|edit_distance)")
+list(JOIN light "|" light)
+kassay_sources(kassay_reference ${sources} LIGHT ${light} LIGHT_BY_FOLDER)
 kassay_layer(kassay_reference reference)
 kassay_numeric(kassay_reference)
-# These passes of g++ turn the rules' selects into branches, and their loops then stay scalar and five times slower.
-list(FILTER sources INCLUDE REGEX "/error/(arrays/)?[^/]*$|/op/yield")
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-fno-thread-jumps;-fno-tree-pre;-fno-tree-sink")
-endif()
 target_link_libraries(kassay_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
 # Threads work on blocks, not inside one product, so that results do not depend on their number.
 target_compile_definitions(kassay_reference PRIVATE EIGEN_DONT_PARALLELIZE)

@@ -17,7 +17,8 @@ target_compile_definitions(kassay_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASS
 # It is run with `test_arguments`, if the folder sets that.
 function(kassay_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(test_${name} ${sources})
+  add_executable(test_${name})
+  kassay_sources(test_${name} ${sources})
   target_link_libraries(test_${name} PRIVATE kassay_test_main ${ARGN})
   # Tests take longer to optimise than to run.
   target_compile_options(test_${name} PRIVATE -O1)

@@ -15,7 +15,7 @@
 namespace kassay {
 namespace {
 
-constexpr const char* kFailed = "failed";
+constexpr const char* kFailedRule = "failed";
 
 std::string in_lower_case(std::string word) {
   std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
@@ -27,7 +27,8 @@ AcceptedChange parse_entry(ListLine line, const std::vector<std::string>& ops) {
                                        "noise",    "bias",    "bits", "speed"};
   AcceptedChange entry{.pattern = line.take_word()};
   const std::string first = in_lower_case(entry.pattern);
-  if (first == kFailed) throw InputError("accepts a failure, which only --known-failures can let through");
+  if (first == kFailedRule)
+    throw InputError("accepts a failure, which only --known-failures can let through");
   if (contains(rules, first)) {
     entry = {first, line.take_word()};
   } else if (!contains(ops, entry.pattern) && first.find_first_of("/*?[") == std::string::npos) {
@@ -50,7 +51,7 @@ std::vector<const AcceptedChange*> accepting(const Change& change, const std::ve
                                              const ShowsWithout& shows_without) {
   std::vector<const AcceptedChange*> of_rule, found;
   for (const AcceptedChange& entry : entries) {
-    if (change.rule == kFailed || (!entry.rule.empty() && entry.rule != change.rule)) continue;
+    if (change.rule == kFailedRule || (!entry.rule.empty() && entry.rule != change.rule)) continue;
     of_rule.push_back(&entry);
     if (entry.pattern == "*/*" || matches(entry.pattern, change.op) || matches(entry.pattern, change.subject))
       found.push_back(&entry);
@@ -71,7 +72,7 @@ void suggest_lines(std::vector<Change>& regressions) {
   std::map<std::pair<std::string, std::string>, std::set<std::string>> subjects;
   for (const Change& change : regressions) subjects[{change.rule, change.op}].insert(change.subject);
   for (Change& change : regressions) {
-    if (change.rule == kFailed) continue;
+    if (change.rule == kFailedRule) continue;
     const bool is_alone = subjects[{change.rule, change.op}].size() == 1 && !change.subject.empty();
     change.accept = line_of(change.rule, is_alone ? change.subject : change.op) + " <reason>";
   }

@@ -62,7 +62,7 @@ constexpr Measure kRounding{"rounding", "the share of wrongly rounded elements",
 constexpr std::array kMeasures{kRounding, Measure{"noise", "the noise, in σ,", 0.02, 0, read_noise},
                                Measure{"bias", "the bias, in σ,", 0, 0.02, read_bias}};
 
-std::string figure(double value) { return fmt::format("{:.3g}", value); }
+std::string short_figure(double value) { return fmt::format("{:.3g}", value); }
 
 // The chance that a fair coin gives so many heads or more.
 double sign_test(Index heads, Index tails) {
@@ -102,7 +102,7 @@ class Pool {
         .push_back({measure.rule, op, op,
                     fmt::format("{} of {} rose in {} cases and fell in {}: on average {:.3g}, from {:.3g}",
                                 measure.phrase, what, rose, fell, after, before),
-                    figure(before), figure(after)});
+                    short_figure(before), short_figure(after)});
     return true;
   }
 
@@ -135,7 +135,7 @@ void compare_measure(const Measure& measure, std::span<const CasePair> pairs, Co
           .push_back({measure.rule, after->op, after->id,
                       fmt::format("{} of {} is {:.3g}, from {:.3g}", measure.phrase, output.name,
                                   reading->after, reading->before),
-                      figure(reading->before), figure(reading->after)});
+                      short_figure(reading->before), short_figure(reading->after)});
     }
   }
   const std::string& op = pairs.front().after->op;

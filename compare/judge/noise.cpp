@@ -22,7 +22,7 @@ double rms_limit(double trace_of_square, double largest_eigenvalue, double tests
   return std::sqrt(kVarianceSpread * (1 + 2 * std::sqrt(x * trace_of_square) + 2 * x * largest_eigenvalue));
 }
 
-constexpr Index kPiece = 64;
+constexpr Index kNoisePiece = 64;
 
 constexpr std::array kMeans{&NoiseRow::mean_square,   &NoiseRow::bias,
                             &NoiseRow::rounding_bias, &NoiseRow::truncation_bias,
@@ -31,11 +31,12 @@ constexpr std::array kMeans{&NoiseRow::mean_square,   &NoiseRow::bias,
 
 // The terms of a row's means, summed lane by lane over its pieces.
 struct Scores {
-  std::array<std::array<double, kPiece>, kMeans.size()> sums{};
-  std::array<std::uint64_t, kPiece> hash;  // of the last piece; 0 for an element that the model leaves out
+  std::array<std::array<double, kNoisePiece>, kMeans.size()> sums{};
+  std::array<std::uint64_t, kNoisePiece>
+      hash;  // of the last piece; 0 for an element that the model leaves out
 
   void add(const Expected& expected, const double* got, Span piece, DType dtype, Rounding mode) {
-    static constexpr std::array<double, kPiece> kNoDrift{};
+    static constexpr std::array<double, kNoisePiece> kNoDrift{};
     vector_loop([this, mode, round = Rounder(dtype, mode), size = piece.end - piece.begin,
                  got = got + piece.begin, exact = &expected.exact[piece.begin],
                  sigma = &expected.sigma[piece.begin],
@@ -101,8 +102,8 @@ std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const 
                .aligned = expected.aligned};
   std::bitset<8192> seen;
   Scores scores;
-  for (Index first = 0; first < std::ssize(got); first += kPiece) {
-    const Index size = std::min(kPiece, std::ssize(got) - first);
+  for (Index first = 0; first < std::ssize(got); first += kNoisePiece) {
+    const Index size = std::min(kNoisePiece, std::ssize(got) - first);
     scores.add(expected, got.data(), {first, first + size}, dtype, mode);
     for (const std::uint64_t hash : std::span(scores.hash).first(size)) {
       if (hash == 0) continue;

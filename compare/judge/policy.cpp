@@ -11,7 +11,7 @@
 namespace kassay {
 namespace {
 
-void add_new(std::vector<std::string>& names, const std::vector<std::string>& more) {
+void add_names(std::vector<std::string>& names, const std::vector<std::string>& more) {
   for (const std::string& name : more) {
     if (!contains(names, name)) names.push_back(name);
   }
@@ -54,8 +54,8 @@ std::vector<Variant> store_roundings(const Problem& problem, const Rules& rules,
 void check_policy(const Policy& policy, const std::vector<const Op*>& ops) {
   std::vector<std::string> conventions{kTiesAway}, allowances{kTruncate, kFlushSubnormals.name};
   for (const Op* op : ops) {
-    add_new(conventions, pinnable(*op));
-    add_new(allowances, names_of(op->allowances));
+    add_names(conventions, pinnable(*op));
+    add_names(allowances, names_of(op->allowances));
   }
   for (const std::string& name : policy.allow) {
     if (!contains(allowances, name)) throw_unknown("allowance", name, allowances);
@@ -68,20 +68,20 @@ void check_policy(const Policy& policy, const std::vector<const Op*>& ops) {
     throw InputError(policy.convention + " loses accuracy, so it is no convention: use " +
                      allow_option(policy.convention));
   }
-  add_new(conventions, names_of(all_libraries()));
+  add_names(conventions, names_of(all_libraries()));
   throw_unknown("convention", policy.convention, conventions);
 }
 
 Rules resolve_policy(const Policy& policy, const Op& op, const std::vector<DType>& dtypes) {
   Rules rules{.allow = policy.allow};
   for (const Behaviour& allowance : op.allowances) {
-    if (allowance.allowed_by_default) add_new(rules.allow, {allowance.name});
+    if (allowance.allowed_by_default) add_names(rules.allow, {allowance.name});
   }
   if (const Library* library = find_library(policy.convention)) {
     for (const PresetRule& rule : op.presets) {
       if (rule.library != library->name || (rule.only_with && !contains(dtypes, *rule.only_with))) continue;
-      add_new(rules.conventions, rule.conventions);
-      add_new(rules.allow, rule.allow);
+      add_names(rules.conventions, rule.conventions);
+      add_names(rules.allow, rule.allow);
       rules.parameters.update(rule.parameters);
     }
   } else if (policy.convention == kTiesAway) {

@@ -7,7 +7,7 @@
 namespace kassay {
 namespace {
 
-constexpr Index kPiece = 512;
+constexpr Index kResolutionPiece = 512;
 // Among so many elements one lies nearer to a rounding's edge than any interval is wide.
 constexpr Index kEnoughElements = Index{1} << 17;
 // The estimate is promised to within a factor of 2.
@@ -34,9 +34,9 @@ void Resolution::add(const Expected& expected, Rounding mode) {
     return Interval{0, least > 0 && below >= 0 ? size / below : 0,
                     most < max && above > 0 ? size / above : 0};
   };
-  for (Index first = 0; first < view.size(); first += kPiece) {
+  for (Index first = 0; first < view.size(); first += kResolutionPiece) {
     if (stride_ > 1 && Random(0).below(expected.first + first, stride_) != 0) continue;
-    const Interval most = fold({first, std::min(first + kPiece, view.size())}, sensitivity_at,
+    const Interval most = fold({first, std::min(first + kResolutionPiece, view.size())}, sensitivity_at,
                                [](double a, double b) { return at_least(a, b); });
     shrinking_ = std::min(shrinking_, 1 / most.lo);
     growing_ = std::min(growing_, 1 / most.hi);

@@ -173,7 +173,7 @@ std::string format_one_failure(const CaseResult& result, const std::string& grou
          command("Smallest", result.smallest ? result.smallest->repro : "");
 }
 
-std::string format_failures(const Report& report) {
+std::string failures_section(const Report& report) {
   std::string html;
   for (const FailureGroup& group : group_failures(report)) {
     html += "<article class=\"failure\">" +
@@ -282,7 +282,7 @@ std::string to_html(const Report& report, std::optional<Index> max_skipped) {
       element("h1", name_of(status).c_str(), title) +
           element("p", "note", why_inconclusive(report, max_skipped)),
       element("pre", "note", format_header(report)), format_regressions(report), format_notes(report),
-      is_model ? format_module_tree(report) : format_matrix(report), format_failures(report),
+      is_model ? format_module_tree(report) : format_matrix(report), failures_section(report),
       is_model ? "" : format_ops(report));
 }
 

@@ -9,7 +9,8 @@ find_library(KASSAY_LLVM NAMES LLVM-19 LLVM-20 LLVM-21 LLVM-22 LLVM-23 libLLVM.s
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-add_library(kassay_isa SHARED ${sources} ../emulator/queue.cpp ../host/memory.cpp)
+add_library(kassay_isa SHARED ../emulator/queue.cpp ../host/memory.cpp)
+kassay_sources(kassay_isa ${sources})
 target_link_libraries(kassay_isa PRIVATE kassay_plugin nlohmann_json::nlohmann_json ${KASSAY_LLVM} Threads::Threads)
 target_include_directories(kassay_isa SYSTEM PRIVATE ${KASSAY_HIP_HEADERS})
 target_compile_definitions(kassay_isa PRIVATE __HIP_PLATFORM_AMD__)

@@ -46,7 +46,7 @@ struct EveryStep {
   bool rounds_constants;
 };
 
-double inverse(double x) { return 1 / x; }
+double reciprocal_of(double x) { return 1 / x; }
 double logistic(double a) { return 1 / (1 + std::exp(-a)); }
 
 // Visits each way to form the argument of erf, tanh or the sigmoid.
@@ -58,7 +58,7 @@ void each_argument(const Steps& step, Activation function, double input, Visit v
   if (function == Activation::GeluQuick) return visit(step(x * step.constant(kQuick)));
   if (function == Activation::Gelu) {
     visit(step(x * step.constant(1 / std::numbers::sqrt2)));
-    return visit(step(x * step.apply(inverse, step.constant(std::numbers::sqrt2), 0)));
+    return visit(step(x * step.apply(reciprocal_of, step.constant(std::numbers::sqrt2), 0)));
   }
   const auto c = step.constant(kRootTwoOverPi), k = step.constant(kCubic), one = step.given(1);
   const auto ck = step.constant(kRootTwoOverPi * kCubic);
@@ -90,7 +90,7 @@ void each_gate(const Steps& step, const ActivationForm& form, typename Steps::Nu
   // Far below, exp(-a) overflows fp32, and `whole` has the 0 that follows.
   const bool overflows = step.centre(a) < -100;
   const auto power = step(step.apply([](double v) { return std::exp(-v); }, overflows ? one : a, error));
-  const auto quotient = overflows ? whole : step.apply(inverse, step(one + power), kMathError);
+  const auto quotient = overflows ? whole : step.apply(reciprocal_of, step(one + power), kMathError);
   visit(whole);
   visit(quotient);
   visit(step(quotient));

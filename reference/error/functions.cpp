@@ -9,9 +9,9 @@ namespace {
 constexpr double kFastLogNearOne = 0x1.9p-22;
 constexpr double kFastLogError = ulps(3);
 // Past this exp is 0 or infinite in f64, and below it no error term overflows.
-constexpr double kSaturated = 1000;
+constexpr double kFarOut = 1000;
 
-double bounded(double x) { return at_most(at_least(x, -kSaturated), kSaturated); }
+double bounded(double x) { return at_most(at_least(x, -kFarOut), kFarOut); }
 
 // error_at(x, f(x)) is absolute. `has_pole`: f is infinite at zero.
 template <class F, class ErrorAt>

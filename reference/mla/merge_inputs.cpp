@@ -53,7 +53,7 @@ class Splits {
   double mark_;
 };
 
-void generate(CaseBuilder& b) {
+void generate_merge(CaseBuilder& b) {
   const Index width = b.setting("v_dim"), count = b.setting("splits");
   b.dim("tokens", b.setting("tokens"));
   b.dim("S", count);
@@ -93,7 +93,7 @@ void add_merge_inputs(Op& op) {
                  {"extreme", "LSEs up to ±60,000, some of them hundreds apart.", "range"},
                  {"magnitudes", "Each row's values have their own power of two.", "range"},
                  {"specials", "NaN among the values and LSEs.", "specials"}};
-  op.generate = generate;
+  op.generate = generate_merge;
 }
 
 }  // namespace kassay::mla

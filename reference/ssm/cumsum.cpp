@@ -8,7 +8,7 @@
 namespace kassay::ssm {
 namespace {
 
-constexpr Index kHeadsPerBlock = 16;
+constexpr Index kHeadsPerSum = 16;
 
 class Cumsum {
  public:
@@ -19,13 +19,13 @@ class Cumsum {
         chunks_(scene.problem.dim("chunks")),
         heads_(scene.problem.dim("H")) {}
 
-  [[nodiscard]] Index blocks() const { return chunks_ * ceil_div(heads_, kHeadsPerBlock); }
+  [[nodiscard]] Index blocks() const { return chunks_ * ceil_div(heads_, kHeadsPerSum); }
 
   void expect(Index block, const Sink& sink) const {
-    const Index parts = ceil_div(heads_, kHeadsPerBlock), first_head = block % parts * kHeadsPerBlock;
+    const Index parts = ceil_div(heads_, kHeadsPerSum), first_head = block % parts * kHeadsPerSum;
     const Chunk chunk = batch_.chunk(block / parts);
     if (chunk.length == 0) return;
-    for (Index h = first_head; h < std::min(first_head + kHeadsPerBlock, heads_); ++h)
+    for (Index h = first_head; h < std::min(first_head + kHeadsPerSum, heads_); ++h)
       expect_head(chunk, h, sink);
   }
 

@@ -20,13 +20,14 @@ list(TRANSFORM families APPEND /*.cu OUTPUT_VARIABLE patterns)
 file(GLOB emulated_sources CONFIGURE_DEPENDS ${patterns})
 
 # They see the plugin header and nothing of the oracle. Fusing a multiply and an add is each one's own choice.
-add_library(detection_specimens OBJECT framework/formats.cpp framework/specimen.cpp ${host_sources})
+add_library(detection_specimens OBJECT)
+kassay_sources(detection_specimens framework/formats.cpp framework/specimen.cpp ${host_sources})
 target_include_directories(detection_specimens PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(detection_specimens PUBLIC kassay_plugin)
 kassay_numeric(detection_specimens)
 
-add_executable(detection framework/examination.cpp framework/main.cpp framework/narrow.cpp
-                         framework/narrow_faults.cpp framework/table.cpp)
+add_executable(detection framework/main.cpp)
+kassay_sources(detection framework/examination.cpp framework/narrow.cpp framework/narrow_faults.cpp framework/table.cpp)
 target_link_libraries(detection PRIVATE detection_specimens kassay_harness CLI11::CLI11 ${CMAKE_DL_LIBS})
 target_compile_options(detection PRIVATE -O1)
 

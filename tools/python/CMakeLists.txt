@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(kassay_python NB_SUPPRESS_WARNINGS NB_DOMAIN kassay ${sources})
+nanobind_add_module(kassay_python NB_SUPPRESS_WARNINGS NB_DOMAIN kassay)
+kassay_sources(kassay_python ${sources})
 target_compile_options(nanobind-static PRIVATE -w) # not our code
 target_link_libraries(kassay_python PRIVATE kassay_cli)
 target_link_options(kassay_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -16,15 +16,15 @@ using Kind = Suspect::Kind;
 
 void withhold(Cause& cause) { cause = {cause.key, Stance::Fits, "", cause.instead_of}; }
 
-class Search {
+class CauseSearch {
  public:
-  Search(const Failure& failure, bool only_factors)
+  CauseSearch(const Failure& failure, bool only_factors)
       : failure_(failure), problem_(failure.problem), op_(*problem_.op), only_factors_(only_factors) {}
 
   // From the most particular kind of cause to the most general. The first kind that is named ends the search.
   Causes run() {
-    for (const auto step : {&Search::try_conventions, &Search::try_bugs, &Search::try_types,
-                            &Search::try_choices, &Search::try_inputs, &Search::try_numbers}) {
+    for (const auto step : {&CauseSearch::try_conventions, &CauseSearch::try_bugs, &CauseSearch::try_types,
+                            &CauseSearch::try_choices, &CauseSearch::try_inputs, &CauseSearch::try_numbers}) {
       (this->*step)();
       if (first_that(Stance::Predicts) != nullptr) break;
     }
@@ -197,7 +197,7 @@ class Search {
 }  // namespace
 
 Causes find_causes(const Failure& failure, bool only_factors) {
-  return failure.has_unwritten() ? Causes() : Search(failure, only_factors).run();
+  return failure.has_unwritten() ? Causes() : CauseSearch(failure, only_factors).run();
 }
 
 }  // namespace kassay::diagnosis

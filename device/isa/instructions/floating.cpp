@@ -56,7 +56,7 @@ double sine_of_turns(double x) {
 }
 
 template <class T>
-void define_common(const std::string& type) {
+void define_for_floats(const std::string& type) {
   using R = Real<T>;
   static constexpr bool kHalf = std::is_same_v<T, Half>;
   using Exponent = std::conditional_t<kHalf, I16, I32>;
@@ -105,9 +105,9 @@ void define_short(const std::string& type) {
 }  // namespace
 
 void define_floating() {
-  define_common<Half>("_f16");
-  define_common<float>("_f32");
-  define_common<double>("_f64");
+  define_for_floats<Half>("_f16");
+  define_for_floats<float>("_f32");
+  define_for_floats<double>("_f64");
   define_short<Half>("_f16");
   define_short<float>("_f32");
   define("v_fmac_f32", lanewise_named("v_fma_f32"), {.accumulates = true});

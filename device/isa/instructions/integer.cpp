@@ -65,7 +65,7 @@ void define_shifts(const std::string& size) {
 
 // What signed and unsigned integers of 16 and 32 bits have alike.
 template <class T>
-void define_common(const std::string& type) {
+void define_for_integers(const std::string& type) {
   using Bits = std::make_unsigned_t<T>;
   const Traits late{.keeps_other_half = sizeof(T) == 2};  // Those that came with op_sel.
   const Traits adding = std::is_signed_v<T> ? late : Traits{};
@@ -168,10 +168,10 @@ void define_integer() {
   define_shifts<U16>("16");
   define_shifts<U32>("32");
   define_shifts<U64>("64");
-  define_common<U16>("_u16");
-  define_common<I16>("_i16");
-  define_common<U32>("_u32");
-  define_common<I32>("_i32");
+  define_for_integers<U16>("_u16");
+  define_for_integers<I16>("_i16");
+  define_for_integers<U32>("_u32");
+  define_for_integers<I32>("_i32");
   define_sums();
   define_products();
   define_dot<I32, 16>("_i32_i16");

@@ -8,7 +8,7 @@
 namespace kassay::isa {
 namespace {
 
-std::mutex mutex;
+std::mutex errors_mutex;
 std::optional<Trouble> first_trouble;
 std::atomic<bool> troubled = false;
 thread_local hipError_t last_error = hipSuccess;
@@ -49,7 +49,7 @@ std::pair<const char*, const char*> words_for(hipError_t code) {
 }  // namespace
 
 void record(const Trouble& trouble) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(errors_mutex);
   if (!first_trouble) first_trouble = trouble;
   troubled = true;
 }
@@ -77,7 +77,7 @@ hipError_t serve(const std::function<void()>& body) {
 using namespace kassay::isa;
 
 void kassay_isa_take_trouble(std::optional<Trouble>* trouble) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(errors_mutex);
   *trouble = std::exchange(first_trouble, std::nullopt);
   troubled = false;
 }
@@ -87,7 +87,7 @@ hipError_t hipPeekAtLastError() { return last_error; }
 const char* hipGetErrorName(hipError_t hip_error) { return words_for(hip_error).first; }
 
 const char* hipGetErrorString(hipError_t hipError) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(errors_mutex);
   if (!first_trouble || (hipError != code_of(first_trouble->kind) && hipError != hipErrorLaunchFailure))
     return words_for(hipError).second;
   thread_local std::string text;

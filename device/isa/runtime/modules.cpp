@@ -21,7 +21,7 @@ struct Symbol {
   std::string name;
 };
 
-std::mutex mutex;
+std::mutex modules_mutex;
 // By the address of the host's stub or variable. Never destroyed: programs unregister while they exit.
 auto& symbols = *new std::map<const void*, Symbol>;
 
@@ -40,7 +40,7 @@ std::span<const std::byte> readable_from(const void* image) {
 }
 
 Symbol find(const void* host_address, hipError_t otherwise) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(modules_mutex);
   const auto found = symbols.find(host_address);
   require(found != symbols.end(), otherwise);
   ihipModule_t& module = *found->second.module;
@@ -57,7 +57,7 @@ void* variable_of(const void* host_address, std::size_t offset, std::size_t byte
 }
 
 void add_symbol(void* module, const void* host_address, const char* name) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(modules_mutex);
   symbols[host_address] = {static_cast<ihipModule_t*>(module), name};
 }
 
@@ -85,7 +85,7 @@ void* __hipRegisterFatBinary(const void* const* wrapper) { return new ihipModule
 
 void __hipUnregisterFatBinary(void* module) {
   const std::unique_ptr<ihipModule_t> owned(static_cast<ihipModule_t*>(module));
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(modules_mutex);
   std::erase_if(symbols, [&](const auto& entry) { return entry.second.module == module; });
 }
 

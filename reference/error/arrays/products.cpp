@@ -95,10 +95,10 @@ class Terms {
 
   template <class Visit>
   void for_each_piece(Visit visit) const {
-    constexpr Index kPiece = 4096;
+    constexpr Index kTermsAtOnce = 4096;
     const Index size = factor_.value.size();
-    parallel_for(ceil_div(size, kPiece), [&](Index piece) {
-      visit(piece * kPiece, Extent{1, std::min(kPiece, size - piece * kPiece)});
+    parallel_for(ceil_div(size, kTermsAtOnce), [&](Index piece) {
+      visit(piece * kTermsAtOnce, Extent{1, std::min(kTermsAtOnce, size - piece * kTermsAtOnce)});
     });
   }
 

@@ -29,7 +29,7 @@ void keep_the_first_scale(Operands& o) {
   o.scale = cached.second;
 }
 
-const Specimens kFaults({
+const Specimens kFp8Faults({
     {"the scale is multiplied", Kind::Param, kOp,
      Kernel{.prepare = [](Operands& o) { o.scale = 1 / o.scale; }}, "multiplied by the scale"},
     {"the scale is ignored", Kind::Param, kOp, Kernel{.prepare = [](Operands& o) { o.scale = 1; }},

@@ -31,7 +31,7 @@ void store_without_subnormals(const Operands& o, Index i, Index j, float value) 
   o.y.store(o.y.offset(i, j), o.y.dtype == KASSAY_F16 && std::fabs(value) < 0x1p-14F ? 0 : value);
 }
 
-const Specimens kFaults({
+const Specimens kFunctionFaults({
     {"the tanh form stands in for erf", Kind::Variant, "gelu", Kernel{{.gelu = gelu_tanh}},
      "Matches gelu_tanh, not gelu."},
     {"the 1.702 is left out", Kind::Param, "gelu_quick", Kernel{{.gelu_quick = silu}},

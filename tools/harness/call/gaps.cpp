@@ -15,7 +15,7 @@
 namespace kassay {
 namespace {
 
-constexpr Index kTile = 16 << 20, kChunk = 1 << 20;
+constexpr Index kTile = 16 << 20, kGapChunk = 1 << 20;
 
 // The descriptor of a file in memory that holds one tile of this word. It stays open.
 int tile_of(std::uint32_t word) {
@@ -63,8 +63,8 @@ void fill_gaps(device::Device& device, std::byte* memory, Index bytes, const Spa
 ChangedBytes check_gaps(device::Device& device, const std::byte* memory, const Spans& gaps,
                         std::uint32_t word) {
   if (gaps.empty()) return {};
-  const Spans chunks = cut_up(gaps, kChunk);
-  const std::vector<std::uint32_t> words(kChunk / sizeof word, word);
+  const Spans chunks = cut_up(gaps, kGapChunk);
+  const std::vector<std::uint32_t> words(kGapChunk / sizeof word, word);
   const auto* expected = reinterpret_cast<const std::byte*>(words.data());
   const bool gpu = is_gpu(device.info());
   std::vector<std::vector<std::byte>> copies(thread_count());
@@ -74,7 +74,7 @@ ChangedBytes check_gaps(device::Device& device, const std::byte* memory, const S
     const Index size = chunks[i].end - chunks[i].begin;
     const std::byte* found = memory + chunks[i].begin;
     if (gpu) {
-      copies[thread].resize(kChunk);
+      copies[thread].resize(kGapChunk);
       device.download(copies[thread].data(), found, size);
       found = copies[thread].data();
     }

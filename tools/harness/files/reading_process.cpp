@@ -23,7 +23,7 @@
 namespace kassay {
 namespace {
 
-constexpr char kFiles = 'F', kDone = 'D', kError = 'E';
+constexpr char kFiles = 'F', kDone = 'D', kUnreadable = 'E';
 // Of processor time, in one call. Inflating the largest chunk that HDF5 can hold takes about as long.
 constexpr std::time_t kLongestUseSeconds = 20;
 
@@ -38,7 +38,7 @@ using Use = std::atomic<std::uint64_t>;
     read(ParentLink(channel));
     channel.send(kDone);
   } catch (const std::exception& error) {
-    channel.send(kError, error.what());
+    channel.send(kUnreadable, error.what());
   }
   _exit(0);
 }
@@ -121,7 +121,7 @@ void read_in_child(const std::function<void(const ParentLink&)>& read,
   std::string files;
   while (const auto message = child.next()) {
     if (message->kind == kDone) return;
-    if (message->kind == kError) throw FileError(message->body);
+    if (message->kind == kUnreadable) throw FileError(message->body);
     if (message->kind == kFiles) {
       files = message->body;
     } else {

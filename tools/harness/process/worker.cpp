@@ -21,7 +21,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-enum Kind : char {
+enum MessageKind : char {
   kJob = 'j',
   kCase = 'c',
   kAsk = 'a',
