@@ -1,0 +1,1 @@
+kassay_pytest(docs)
