@@ -88,6 +88,13 @@ void apply(Case& c, const std::string& name, std::string text) {
 
 // An output can take an input's memory only if the case has it, in the input's dtype.
 void fit_outputs_in_place(Case& c) {
+  const auto has_its_input = [&](const TensorDeclaration& output) {
+    return !output.alias.empty() && !contains(split(setting_of(c, "without"), '+'), output.alias);
+  };
+  if (std::ranges::none_of(c.op->outputs, has_its_input)) {
+    std::erase_if(c.settings, [](const auto& setting) { return setting.first == "inplace"; });
+    return;
+  }
   for (const TensorDeclaration& output : c.op->outputs) {
     if (output.alias.empty()) continue;
     if (output.presence == Presence::Optional) apply(c, "with", output.name);
