@@ -232,10 +232,13 @@ Look describe_look(const Problem& problem, const OutputSurvey& output) {
   };
   Look look;
   if (!wrong.empty()) look.sentence = sentence(describe_uniform(wrong));
-  if (look.sentence.empty()) look = describe_affine(output).value_or(Look());
+  // An index has no size: one that is near the right one is no better than another.
+  const bool has_size = output.type.dtype != DType::I32 && output.type.dtype != DType::I64;
+  if (look.sentence.empty() && has_size) look = describe_affine(output).value_or(Look());
   if (look.sentence.empty() && !wrong.empty())
     look.sentence = sentence(describe_copy(problem, output, wrong));
-  if (look.sentence.empty() && !wrong.empty()) look.sentence = sentence(describe_size(output, wrong));
+  if (look.sentence.empty() && !wrong.empty() && has_size)
+    look.sentence = sentence(describe_size(output, wrong));
   if (!look.sentence.empty() && !output.has_every_wrong) {
     look.sentence.back() = ' ';
     look.sentence += fmt::format("(seen in a sample of {}).", with_commas(std::ssize(wrong)));
