@@ -13,6 +13,7 @@ using Words = std::vector<std::string>;
 void bind_declarations(nb::module_& module) {
   nb::class_<TensorDeclaration>(module, "TensorDeclaration")
       .def_ro("name", &TensorDeclaration::name)
+      .def_ro("dtypes", &TensorDeclaration::dtypes)
       .def_ro("dims", &TensorDeclaration::dims)
       .def_prop_ro("optional", [](const TensorDeclaration& t) { return t.presence != Presence::Required; });
   nb::class_<Knob>(module, "Parameter")

@@ -187,7 +187,12 @@ class Caller:
         placed = tensors[name]
         dtype, shape = spelling(value.dtype), list(value.shape)
         fits = [n for n in shape if n != 1] == [n for n in placed.shape if n != 1]
-        wanted = (TORCH_NAMES if is_torch(value) else NUMPY_NAMES)[placed.dtype]
+        names = TORCH_NAMES if is_torch(value) else NUMPY_NAMES
+        wanted = names[placed.dtype]
+        # Where no input settles an output's dtype, a kernel that returns it has chosen for itself.
+        free = [names.get(choice) for choice in self._op.outputs[self._outputs.index(name)].dtypes]
+        if fits and dtype != wanted and {dtype, wanted} <= set(free) and name not in self.takes:
+            raise Unsupported(f"it returns {name} as {dtype}, and this case has {wanted}")
         if dtype != wanted or not fits:
             raise BadResult(f"it returned {name} as {dtype} {shape}, not {wanted} {list(placed.shape)}")
         for source in self._inputs:

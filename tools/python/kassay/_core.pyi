@@ -17,6 +17,7 @@ class OutOfMemory(MemoryError): ...
 
 class TensorDeclaration:
     name: str
+    dtypes: list[str]
     dims: list[str]
     optional: bool
 
