@@ -14,3 +14,6 @@ KASSAY_OPS(add_ssm_ops)
 
 // allreduce
 KASSAY_OPS(add_allreduce_ops)
+
+// layer
+KASSAY_OPS(add_layer_ops)

@@ -1,0 +1,2 @@
+kassay_test(layer kassay_compare mpfr)
+kassay_pytest(layer)
