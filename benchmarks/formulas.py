@@ -141,7 +141,7 @@ def formula_for(op: str) -> Formula | None:
         return partial(unary, FUNCTIONS[op])
     if op.removesuffix("_and_mul") in FUNCTIONS:
         return partial(gated, FUNCTIONS[op.removesuffix("_and_mul")])
-    if "rmsnorm" in op and not op.startswith("all_reduce"):
+    if "rmsnorm" in op and not op.startswith(("all_reduce", "gated")):
         return norm
     others: dict[str, Formula] = {
         "scaled_silu_and_mul": scaled_gated,

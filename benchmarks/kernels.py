@@ -24,7 +24,8 @@ Peers = dict[str, Callable[[], object]]
 
 def row_wise_peers(case: kassay.Case, given: dict[str, Any]) -> Peers:
     formula = formula_for(case.op)
-    assert formula is not None
+    if formula is None:
+        return {}
     torch.compiler.reset()
     compiled = torch.compile(formula, dynamic=False)
     peers: Peers = {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kassay/golden/likeness.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -39,7 +40,9 @@ class Search {
       if (!parts.overrides.has(knob.name)) parameters_.push_back(&knob);
     }
     for (const auto* side : {&parts.op.inputs, &parts.op.outputs}) {
-      for (const TensorDeclaration& tensor : *side) tensors_.push_back(&tensor);
+      for (const TensorDeclaration& tensor : *side) {
+        if (is_present(tensor) || !is_added_by_a_form(parts.op, tensor.name)) tensors_.push_back(&tensor);
+      }
     }
   }
 
@@ -242,7 +245,50 @@ class Search {
   std::vector<const TensorDeclaration*> tensors_;
 };
 
+class StraySearch {
+ public:
+  StraySearch(const Container& container, const Outline& outline, const std::string& id, const Op& op,
+              const Tensor& rows)
+      : container_(container), outline_(outline), lineage_(outline.lineage(id)), op_(op), rows_(rows) {}
+
+  [[nodiscard]] std::string in(const Node& group) const {
+    for (const Node& node : group.children) {
+      const bool is_read = group.is_flat ? group.is_case && op_.find_tensor(last_part(node.name)) != nullptr
+                                         : outline_.is_used(node);
+      if (node.kind == Node::Kind::Array && !is_read && fits(group, node)) return node.path;
+      if (node.kind != Node::Kind::Group || (node.is_case && !contains(lineage_, &node))) continue;
+      if (std::string found = in(node); !found.empty()) return found;
+    }
+    return "";
+  }
+
+ private:
+  // A row, a head, or several rows that have been folded.
+  [[nodiscard]] bool fits(const Node& group, const Node& array) const {
+    try {
+      const StoredArray stored = group.is_flat ? container_.open(group.path, "inputs", array.name)
+                                               : container_.open("", "", array.path);
+      const Index count = element_count(stored.shape);
+      return (!rows_.shape().empty() && count == rows_.shape().back()) ||
+             (count > 1 && count < rows_.size() && rows_.size() % count == 0);
+    } catch (const InputError&) {
+      return true;
+    }
+  }
+
+  const Container& container_;
+  const Outline& outline_;
+  std::vector<const Node*> lineage_;
+  const Op& op_;
+  const Tensor& rows_;
+};
+
 }  // namespace
+
+std::string find_stray_vector(const Container& container, const Outline& outline, const std::string& id,
+                              const Op& op, const Tensor& rows) {
+  return StraySearch(container, outline, id, op, rows).in(outline.root());
+}
 
 void require_no_leftovers(const Container& container, const Outline& outline, const std::string& id,
                           const CaseParts& parts) {

@@ -21,4 +21,9 @@ struct CaseParts {
 void require_no_leftovers(const Container& container, const Outline& outline, const std::string& id,
                           const CaseParts& parts);
 
+// The path of an array that no case reads, and whose size would fit a factor for each column of `rows`. Empty
+// if the file has none.
+std::string find_stray_vector(const Container& container, const Outline& outline, const std::string& id,
+                              const Op& op, const Tensor& rows);
+
 }  // namespace kassay

@@ -11,6 +11,7 @@
 #include "kassay/golden/stored_dtype.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/formats/pairs.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/edit_distance.h"
 #include "kassay/reference/support/text.h"
 
@@ -134,10 +135,21 @@ std::string CaseReader::list_tensors(const std::string& id) const {
 }
 
 void CaseReader::require_inputs(const StoredCase& stored) const {
-  for (const TensorDeclaration& input : stored.op->inputs) {
-    if (input.presence != Presence::Required || stored.inputs.contains(input.name)) continue;
-    throw InputError(fmt::format("{} needs the input {} [{}]{}", stored.op->name, input.name,
-                                 join(input.dims), list_tensors(stored.id)));
+  const Op& op = *stored.op;
+  if (const std::string fault = fault_of_inputs(op, stored.inputs); !fault.empty())
+    throw InputError(fault + list_tensors(stored.id));
+  if (header_.ours) return;
+  // Where nothing takes an input's place, it may only have another name.
+  for (const Form& form : op.forms) {
+    const FormChanges changes = changes_of(form);
+    for (const std::string& name : changes.dropped) {
+      if (!changes.added.empty() || stored.inputs.contains(name)) continue;
+      const std::string stray =
+          find_stray_vector(*container_, *outline_, stored.id, op, stored.inputs.at(op.inputs.front().name));
+      if (stray.empty()) continue;
+      throw InputError(fmt::format("{}{}; it is taken to have none only if the file has nothing like {}",
+                                   needs_input(op, *op.find_tensor(name)), list_tensors(stored.id), stray));
+    }
   }
 }
 

@@ -10,8 +10,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(${rules} PROPERTIES COMPILE_OPTIONS "-fno-thread-jumps;-fno-tree-pre;-fno-tree-sink")
 endif()
 add_library(kassay_reference STATIC)
-set(light "[a-z]+/(ops|cases|[a-z_]*conventions|parameters|places|bugs|known_bug|knob|dimensions|problem|variant)" catalogue
-          "cases/(case|axes|crossing)" "support/(input_error|text|edit_distance)")
+set(light "[a-z]+/(ops|cases|[a-z_]*conventions|parameters|places|bugs|known_bug|forms|knob|dimensions|problem|variant)" catalogue
+          "cases/(case|axes|crossing|form_cases)" "support/(input_error|text|edit_distance)")
 list(JOIN light "|" light)
 kassay_sources(kassay_reference ${sources} LIGHT ${light} LIGHT_BY_FOLDER)
 kassay_layer(kassay_reference reference)

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "kassay/compare/judge/trial.h"
+#include "kassay/reference/op/forms.h"
 
 namespace kassay {
 namespace {
@@ -23,12 +24,14 @@ int bin_of(const JudgedRun& run, Index i, double last_rounding) {
 
 // The one input that is more than a scalar, if each row of it begins with an element for each column.
 const Tensor* elementwise_input(const Problem& problem) {
-  const auto is_scalar = [](const TensorDeclaration& tensor) {
-    return tensor.dims == std::vector<std::string>{"1"};
+  const auto is_minor = [&](const TensorDeclaration& tensor) {
+    return tensor.dims == std::vector<std::string>{"1"} || is_added_by_a_form(*problem.op, tensor.name);
   };
   const std::vector<TensorDeclaration>& inputs = problem.op->inputs;
-  if (problem.op->collective || inputs.front().dims.size() != 2 ||
-      !std::all_of(inputs.begin() + 1, inputs.end(), is_scalar))
+  const bool is_interleaved =
+      problem.parameters.has("interleaved") && problem.parameters.word("interleaved") == "1";
+  if (problem.op->collective || inputs.front().dims.size() != 2 || !problem.has(inputs.front().name) ||
+      is_interleaved || !std::all_of(inputs.begin() + 1, inputs.end(), is_minor))
     return nullptr;
   return &problem.input(inputs.front().name);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kassay/reference/error/arithmetic.h"
 #include "kassay/reference/error/rounding_point.h"
 
 namespace kassay::activation {
@@ -25,7 +26,14 @@ void move_halves(Planted& scene, Index gate_at, Index up_at) {
   });
 }
 
+void swap_halves(Planted& scene) {
+  TensorMap& inputs = scene.problem.inputs;
+  if (!inputs.contains("gate")) return move_halves(scene, scene.problem.dim("n"), 0);
+  std::swap(inputs.at("gate"), inputs.at("up"));
+}
+
 void align_second_half(Planted& scene) {
+  if (!scene.problem.has("x")) return;
   const Index n = scene.problem.dim("n");
   move_halves(scene, 0, n - n % (16 / bytes_of(scene.problem.dtype("T"))));
 }
@@ -61,6 +69,26 @@ void store_negative_zero(Planted& scene) {
   });
 }
 
+using Clamped = Scene<ClampedTaps>;
+
+std::function<void(Clamped&)> moving(Tap<Limits> ClampedTaps::*tap, Limits (*change)(Limits)) {
+  return [=](Clamped& scene) { (scene.taps.*tap).change = change; };
+}
+
+Limits no_limits(Limits /*limits*/) { return {-kInfinity, kInfinity}; }
+
+void add_before_clamp(Clamped& scene) {
+  scene.taps.up_limits.change = [addend = scene.problem.parameters.real("addend")](Limits limits) {
+    return Limits{limits.lowest - addend, limits.highest - addend};
+  };
+}
+
+void scale_whole_gate(Clamped& scene) {
+  scene.taps.activated.change = [alpha = scene.problem.parameters.real("alpha")](const Value& s) {
+    return s * alpha;
+  };
+}
+
 }  // namespace
 
 KnownBug<Taps> other_function(Activation used, const std::string& name, const std::string& declared) {
@@ -70,8 +98,7 @@ KnownBug<Taps> other_function(Activation used, const std::string& name, const st
 
 Bugs gating_bugs() {
   return {
-      {"halves-swapped", "Matches if the two halves of x are swapped.",
-       [](Planted& scene) { move_halves(scene, scene.problem.dim("n"), 0); }},
+      {"halves-swapped", "Matches if the two halves of x are swapped.", swap_halves},
       {"half-aligned-down", "Matches if the second half of x is read from the 16-byte boundary before it.",
        align_second_half}};
 }
@@ -85,6 +112,27 @@ Bugs scaling_bugs() {
       {"no-saturation", "Matches if the cast overflows instead of saturating.", overflow_the_cast},
       {"negative-zero", "Matches if -0 is stored as 0x80, which is NaN in the fnuz formats.",
        store_negative_zero}};
+}
+
+std::vector<KnownBug<ClampedTaps>> clamping_bugs() {
+  return {{"halves-swapped", "Matches if gate and up are swapped.",
+           [](Clamped& scene) { scene.taps.swapped.change = [](bool) { return true; }; }},
+          {"gate-clamped-below", "Matches if the gate is clamped from below too.",
+           moving(&ClampedTaps::gate_limits,
+                  [](Limits l) {
+                    return Limits{-l.highest, l.highest};
+                  })},
+          {"gate-not-clamped", "Matches if the gate is not clamped.",
+           moving(&ClampedTaps::gate_limits, no_limits)},
+          {"up-not-clamped", "Matches if up is not clamped.", moving(&ClampedTaps::up_limits, no_limits)},
+          {"up-not-clamped-below", "Matches if up is clamped only from above.",
+           moving(&ClampedTaps::up_limits,
+                  [](Limits l) {
+                    return Limits{-kInfinity, l.highest};
+                  })},
+          {"addend-before-clamp", "Matches if the addend is added before up is clamped.", add_before_clamp},
+          {"silu-of-scaled-gate", "Matches if f is silu(alpha · g), which is alpha times too large.",
+           scale_whole_gate}};
 }
 
 }  // namespace kassay::activation

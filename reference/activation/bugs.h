@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kassay/reference/activation/clamped.h"
 #include "kassay/reference/activation/oracle.h"
 
 namespace kassay::activation {
@@ -14,5 +15,6 @@ using Bugs = std::vector<KnownBug<Taps>>;
 KnownBug<Taps> other_function(Activation used, const std::string& name, const std::string& declared);
 Bugs gating_bugs();
 Bugs scaling_bugs();
+std::vector<KnownBug<ClampedTaps>> clamping_bugs();
 
 }  // namespace kassay::activation

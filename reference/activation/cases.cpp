@@ -2,85 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
+#include "kassay/reference/activation/inputs.h"
 #include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/cases/patterns.h"
-#include "kassay/reference/formats/codec.h"
 
 namespace kassay::activation {
 namespace {
-
-bool is_gated(const Op& op) { return op.inputs.front().dims.back() == "2n"; }
-bool is_scaled(const Op& op) { return op.find_tensor("scale") != nullptr; }
-
-// Both take the flat index of the output.
-using ValueAt = std::function<double(Index)>;
-struct Halves {
-  ValueAt gate, up;
-  double scale;
-};
-
-// Each 8-bit code, the tie above it, and the 16-bit neighbours of that tie; then values past the largest
-// code.
-double around_codes(DType q, DType t, Index i) {
-  constexpr std::array kPastMax{1.0, 1.02, 1.05, 1.125};
-  const Index nudge = i / 256 % 4;
-  const double value = decode(q, i % 256);
-  if (!std::isfinite(value)) return (i % 512 < 256 ? 1 : -1) * format_of(q).max * kPastMax[i / 512 % 4];
-  if (nudge == 0) return value;
-  const double tie = value + std::copysign(Rounder(q).ulp(value) / 2, value);
-  return tie + static_cast<double>(nudge - 2) * Rounder(t).ulp(tie);
-}
-
-Halves halves(const CaseBuilder& b) {
-  const DType t = b.dtype("T");
-  const Random g = b.random("gate"), u = b.random("up");
-  const Index first_code = b.setting("part") * element_count(Shape{b.setting("m"), b.setting("n")});
-  // Ordinary products reach about 10, so a few saturate.
-  const double scale = is_scaled(b.op()) ? g.uniform(-1, 6, 12) / format_of(b.dtype("Q")).max : 1;
-  const ValueAt normal_up = [u](Index i) { return u.normal(i); };
-
-  if (b.pattern() == "every" || b.pattern() == "nonfinite") {
-    const auto code = b.pattern() == "every" ? finite_code : nonfinite_code;
-    return {[=](Index i) { return code(t, first_code + i); }, normal_up, scale};
-  }
-  if (b.pattern() == "magnitudes") {
-    const auto spread = [t](Random random) {
-      return [=](Index i) { return any_magnitude(t, random, i / 16) * random.fork(0).uniform(i, -1, 1); };
-    };
-    return {spread(g), spread(u), -scale};
-  }
-  if (b.pattern() == "specials") {
-    const auto sprinkled = [t](Random random) {
-      return [=](Index i) {
-        return random.fork(0).below(i, 3) == 0 ? special_value(t, random, i) : random.normal(i);
-      };
-    };
-    return {sprinkled(g), sprinkled(u), scale};
-  }
-  if (b.pattern() == "ties") {
-    // silu(32) is 32 in fp32, and the scale is a power of two, so u reaches the cast as it is.
-    return {[](Index) { return 32.0; }, [t, q = b.dtype("Q")](Index i) { return around_codes(q, t, i); }, 32};
-  }
-  return {{}, {}, scale};
-}
-
-void generate(CaseBuilder& b) {
-  const Index n = b.setting("n");
-  b.dim("m", b.setting("m"));
-  b.dim("n", n);
-  const Halves from = halves(b);
-  b.fill("scale", each([scale = from.scale](Index) { return scale; }));
-  if (!from.gate) {
-    b.fill("x", normal_values(b.random("x"), 2));
-  } else if (is_gated(b.op())) {
-    b.fill("x",
-           each([=](Index i) { return (i / n % 2 == 0 ? from.gate : from.up)(i / (2 * n) * n + i % n); }));
-  } else {
-    b.fill("x", each(from.gate));
-  }
-}
 
 // The dtype part of an id for each T. With an fp8 output, `turn` picks which type each T meets.
 std::vector<std::string> dtype_parts(const Op& op, std::size_t turn) {
@@ -182,20 +108,63 @@ void list(CaseList& list) {
   list.add(Suite::Full, "huge", "f32/m=1024,n=16384/nonfinite");
 }
 
+void list_clamped(CaseList& list) {
+  list.vary(axis_of(Axis::Role::Batch, {"m=9"}));
+  // The experts of gpt-oss and of DeepSeek, whole and over 2 to 8 GPUs.
+  list.vary({Axis::Role::Model,
+             {levels("n", {256, 360, 512, 720}), levels("n", {1440, 2048, 2880, 3072})},
+             levels("n", {384, 768, 1024, 1536, 4096})});
+  const std::string deepseek = "alpha=1,limit=10,addend=0,interleaved=0";
+  for (const char* dtype : {"bf16", "f16", "f32"})
+    list.add(Suite::Smoke, "typical", fmt::format("{}/m=4,n=2880/normal", dtype));
+  list.add(Suite::Smoke, "typical", "bf16/m=4,n=2048," + deepseek + "/normal");
+  list.add(Suite::Smoke, "edge", "f32/m=3,n=515," + deepseek + "/limits");
+  for (const char* rest : {"bf16/m=3,n=1031/limits",
+                           "f16/m=3,n=520,alpha=1.25,limit=2.5,addend=-0.5/limits",
+                           "f32/m=3,n=260,alpha=0.7,limit=3.3,addend=0.3,interleaved=0/normal",
+                           "bf16/m=16,n=4096/every",
+                           "f16/m=16,n=4096,interleaved=0/every",
+                           "bf16/m=5,n=1032/magnitudes",
+                           "f32/m=5,n=1032,interleaved=0/magnitudes",
+                           "bf16/m=3,n=515/specials",
+                           "f16/m=3,n=520,interleaved=0/specials",
+                           "bf16/m=1,n=1/normal",
+                           "f16/m=5,n=7/normal",
+                           "bf16/m=5,n=9,interleaved=0/normal",
+                           "f16/m=5,n=12,interleaved=0/normal",
+                           "bf16/m=301,n=20/normal",
+                           "f16/m=2,n=2049/normal",
+                           "bf16/m=2,n=8200,interleaved=0/normal",
+                           "bf16/m=2,n=16391/normal",
+                           "bf16/m=5,n=360,pad=8/normal",
+                           "f16/m=5,n=360,interleaved=0,pad=1/normal",
+                           "f32/m=5,n=360,stride.x=4096/normal",
+                           "bf16/m=5,n=360,stride.y=1024/normal",
+                           "bf16/m=5,n=360,offset.x=1/normal",
+                           "f16/m=5,n=360,offset.x=2/normal",
+                           "f16/m=5,n=360,interleaved=0,offset.y=1/normal",
+                           "bf16/m=5,n=360,calls=3,graph=1/normal"})
+    list.add(Suite::Smoke, "edge", rest);
+
+  for (const int m : {1, 83, 1024}) {
+    list.add(Suite::Standard, "typical", fmt::format("bf16/m={},n=2880/normal", m));
+    list.add(Suite::Standard, "typical", fmt::format("bf16/m={},n=3072,{}/normal", m, deepseek));
+  }
+  list.add(Suite::Standard, "edge", "f16/m=65537,n=8/normal");
+  list.add(Suite::Standard, "edge", "bf16/m=64,n=2880,calls=12/normal");
+
+  for (const int m : {65535, 65536, 65537})
+    list.add(Suite::Full, "huge", fmt::format("bf16/m={},n=9/normal", m));
+  for (const char* tensor : {"x", "y"})
+    list.add(Suite::Full, "huge", fmt::format("bf16/m=6,n=520,stride.{}=1073741832/normal", tensor));
+  list.add(Suite::Full, "huge", "bf16/m=745655,n=2880/normal");  // x passes 2^32 elements.
+}
+
 }  // namespace
 
 void add_cases(Op& op) {
-  op.settings = {integer_knob("m", "4", "Rows."), integer_knob("n", "1024", "Columns of the output."),
-                 integer_knob("part", "0", "Which run of m·n codes `every` and `nonfinite` take.", 0, 16383)};
-  op.patterns = {{"normal", "Normal values with deviation 2."},
-                 {"every", "Each finite code of T in turn.", "range"},
-                 {"magnitudes", "Each run of 16 values has its own power of two, over all of T.", "range"},
-                 {"specials", "NaN, infinities, zeros and extremes among normal values.", "specials"},
-                 {"nonfinite", "Each NaN and infinity code of T in turn.", "specials"}};
-  if (is_scaled(op))
-    op.patterns.push_back({"ties", "Each fp8 code, each tie and its neighbours, and overflow."});
-  op.generate = generate;
-  op.cases = list;
+  add_inputs(op);
+  op.cases = is_clamped(op) ? list_clamped : list;
   op.bench_cases = {is_scaled(op) ? "bf16-e4m3fn/m=16384,n=8192/normal" : "bf16/m=16384,n=8192/normal"};
 }
 

@@ -1,4 +1,4 @@
-// The ten activation ops.
+// The activation ops.
 #include <fmt/core.h>
 
 #include <functional>
@@ -7,6 +7,7 @@
 #include "kassay/reference/activation/cases.h"
 #include "kassay/reference/activation/conventions.h"
 #include "kassay/reference/activation/oracle.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -119,12 +120,48 @@ Op scaled_silu_and_mul() {
   return op;
 }
 
+Op swiglu_clamped() {
+  Op op{.name = "swiglu_clamped", .family = "activation"};
+  op.formula =
+      "y = f · (u + addend), with f = g / (1 + exp(-alpha · g)), g = min(gate, limit) and u = clamp(up, "
+      "±limit)";
+  op.domain =
+      "Every input, but for gates so far below 0 that a product with up may overflow fp32. NaN gives NaN, "
+      "and a "
+      "gate of -Inf gives 0 or NaN.";
+  op.slots = {{"T", {DType::BF16, DType::F16, DType::F32}}};
+  op.inputs = {{"x", {"T"}, {"m", "2n"}, "The gate and up, as `interleaved` says."}};
+  op.outputs = {{"y", {"T"}, {"m", "n"}, "The output."}};
+  op.parameters = {
+      real_knob("alpha", "1.702", "The slope of the sigmoid. The defaults are gpt-oss's; DeepSeek-V4 has 1.",
+                1e-3, 1e3),
+      real_knob("limit", "7", "Where both are clamped: 10 for DeepSeek-V4, and inf for nowhere.", 1e-3,
+                kInfinity),
+      real_knob("addend", "1", "Added to up after its clamp: 0 for DeepSeek-V4.", -1e6, 1e6),
+      flag_knob("interleaved", true, "The gate is in the even columns of x. With 0 it is in the first half."),
+      word_knob("clamped", {"gate", "activation"},
+                "With activation, f is clamped to the limit and g is not.")};
+  op.conventions = {kRoundOnce, kRoundThenGate, activation::kRoundFactors, activation::kRoundSteps};
+  op.allowances = {activation::kNanClamped};
+  op.presets = {{"vllm", {kRoundOnce.name}, {activation::kNanClamped.name}}};
+  set_oracle(op, activation::make_clamped_oracle, activation::clamping_bugs());
+  return op;
+}
+
+void add_activation_forms(Op& op) {
+  const bool is_gated = op.inputs.front().dims.back() == "2n";
+  if (op.outputs.front().dtypes.front() == "T")
+    add_f32_input(op, is_gated ? std::vector<std::string>{"x", "gate", "up"} : std::vector<std::string>{"x"});
+  if (is_gated) add_gate_and_up(op);
+}
+
 }  // namespace
 
 void add_activation_ops(std::vector<Op>& ops) {
   for (Op op : {unary("silu", kSilu), unary("gelu", kGelu), unary("gelu_tanh", kGeluTanh),
                 gelu_in_steps("gelu_new"), gelu_fast(), unary("gelu_quick", kGeluQuick), gated(kSilu),
-                gated(kGelu), gated(kGeluTanh), scaled_silu_and_mul()}) {
+                gated(kGelu), gated(kGeluTanh), scaled_silu_and_mul(), swiglu_clamped()}) {
+    add_activation_forms(op);
     activation::add_cases(op);
     ops.push_back(std::move(op));
   }

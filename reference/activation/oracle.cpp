@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kassay/reference/activation/conventions.h"
+#include "kassay/reference/activation/halves.h"
 #include "kassay/reference/error/rules.h"
 #include "kassay/reference/op/yield.h"
 
@@ -15,18 +16,18 @@ class ActivationOracle {
  public:
   ActivationOracle(Activation function, const Scene<Taps>& scene)
       : taps_(scene.taps),
-        x_(scene.problem.input("x")),
-        n_(scene.problem.dim("n")),
-        size_(scene.problem.dim("m") * n_),
-        gated_(x_.size() != size_),
+        gate_(scene.problem, Half::Gate),
+        up_(scene.problem, Half::Up),
+        size_(scene.problem.dim("m") * scene.problem.dim("n")),
+        gated_(scene.problem.has("gate") || scene.problem.input("x").size() != size_),
         scaled_(scene.problem.has("scale")),
         // A golden file has no place for a drift, and the rounding to fp8 drowns the noise.
-        activate_(form_of(taps_.function(function), x_.dtype(), scene.variant), x_.dtype(),
+        activate_(form_of(taps_.function(function), gate_.dtype(), scene.variant), gate_.dtype(),
                   !scene.outputs.empty() && !scaled_) {
     const Variant& variant = scene.variant;
-    const auto point = [&](bool taken) {
+    const auto point = [&, t = scene.problem.dtype("T")](bool taken) {
       const Rounds rounds = variant.is(kStepwise) ? Rounds::Either : taken ? Rounds::Taken : Rounds::Skipped;
-      return RoundingPoint(rounds, x_.dtype(), variant.rounding(x_.dtype()));
+      return RoundingPoint(rounds, t, variant.rounding(t));
     };
     round_gate_ = point(variant.is(kRoundThenGate));
     if (!scaled_) return;
@@ -39,29 +40,17 @@ class ActivationOracle {
 
   void expect(Index block, const Sink& sink) const {
     const Index first = block * kBlock, count = std::min(kBlock, size_ - first);
-    Value y = activate_(read_half(first, count, 0));
-    if (gated_) y = round_gate_(y) * Value::decoded(x_.dtype(), read_half(first, count, 1));
+    Value y = activate_(gate_.bits(first, count));
+    if (gated_) y = round_gate_(y) * up_.values(first, count);
     if (scaled_) y = taps_.codes(saturated(round_product_(y) / scale_, qmax_));
     yield(sink, y,
           {.output = "y", .first = first, .freedom = static_cast<double>(count), .independent = true});
   }
 
  private:
-  // The bits of one half of x, for outputs `first` onwards.
-  [[nodiscard]] std::vector<std::byte> read_half(Index first, Index count, Index half) const {
-    const Index width = bytes_of(x_.dtype());
-    std::vector<std::byte> bits(count * width);
-    for (Index at = first; at < first + count;) {
-      const Index run = gated_ ? std::min(first + count - at, n_ - at % n_) : count;
-      x_.read_bits(gated_ ? at + at / n_ * n_ + half * n_ : at, run, &bits[(at - first) * width]);
-      at += run;
-    }
-    return bits;
-  }
-
   const Taps& taps_;
-  const Tensor& x_;
-  Index n_, size_;
+  Half gate_, up_;
+  Index size_;
   bool gated_, scaled_;
   Activator activate_;
   RoundingPoint round_gate_, round_product_;

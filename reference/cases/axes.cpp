@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -147,7 +148,9 @@ std::vector<Axis> axes_of(const CaseList& list) {
     }
   }
   for (const auto* side : {&op.inputs, &op.outputs}) {
-    for (const TensorDeclaration& tensor : *side) add_option(tensor_levels(tensor));
+    for (const TensorDeclaration& tensor : *side) {
+      if (!is_added_by_a_form(op, tensor.name)) add_option(tensor_levels(tensor));
+    }
   }
   axes.push_back(layouts(op));
   return axes;

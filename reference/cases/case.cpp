@@ -5,6 +5,7 @@
 #include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/cases/crossing.h"
 #include "kassay/reference/catalogue.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -27,7 +28,8 @@ std::vector<std::string> tensor_names(const Op& op, bool optional_only) {
   std::vector<std::string> names;
   for (const auto* side : {&op.inputs, &op.outputs}) {
     for (const TensorDeclaration& tensor : *side) {
-      if (!optional_only || tensor.presence != Presence::Required) names.push_back(tensor.name);
+      if (!optional_only || tensor.presence != Presence::Required || is_dropped_by_a_form(op, tensor.name))
+        names.push_back(tensor.name);
     }
   }
   return names;

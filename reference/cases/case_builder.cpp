@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kassay/reference/formats/float_mode.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -67,7 +68,8 @@ void CaseBuilder::default_parameter(const std::string& name, double value) {
 void CaseBuilder::fill(const std::string& input, Generator generator) {
   if (!has(input)) return;
   const TensorDeclaration& declaration = *op().find_tensor(input);
-  require_dtype(input, dtype(input), allowed_dtypes(declaration, slots_));
+  if (!is_widened_by_a_form(op(), input, dtype(input)))
+    require_dtype(input, dtype(input), allowed_dtypes(declaration, slots_));
   inputs_[input] = Tensor::generated({dtype(input), dimensions_.shape_of(declaration)}, std::move(generator));
 }
 
@@ -88,7 +90,8 @@ Problem CaseBuilder::finish() const {
   }
   for (const TensorDeclaration& output : op().outputs) {
     if (!has(output.name)) continue;
-    require_dtype(output.name, dtype(output.name), allowed_dtypes(output, slots_));
+    if (!is_widened_by_a_form(op(), output.name, dtype(output.name)))
+      require_dtype(output.name, dtype(output.name), allowed_dtypes(output, slots_));
     request.optional.insert(output.name);
     request.dtypes[output.name] = dtype(output.name);
   }

@@ -1,6 +1,9 @@
 #include "kassay/reference/norm/bugs.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "kassay/reference/formats/codec.h"
@@ -48,11 +51,13 @@ bool is_lost_in_halving(Index column, Index width, Index /*vector*/) {
 }
 
 void round_weight(Planted& scene) {
+  if (!scene.problem.has("weight")) return;
   change_input(scene.problem, "weight",
                [round = Rounder(scene.problem.dtype("T"))](Index, double w) { return round(w); });
 }
 
 void read_weight_as_t(Planted& scene) {
+  if (!scene.problem.has("weight")) return;
   const Tensor weight = scene.problem.input("weight");
   std::vector<std::byte> bits(weight.size() * bytes_of(weight.dtype()));
   weight.read_bits(0, weight.size(), bits.data());
@@ -125,16 +130,47 @@ void measure_before_xscale(Planted& scene) {
 
 void ignore_heads(Planted& scene) {
   const Index n = scene.problem.dim("n");
+  scene.problem.parameters.set("head_dim", static_cast<double>(n));
+  if (!scene.problem.has("weight")) return;
   const Tensor weight = scene.problem.input("weight");
   std::vector<double> values = weight.values();
   for (Index i = 0; std::ssize(values) < n; ++i) values.push_back(values[i]);
   scene.problem.inputs["weight"] = Tensor::from_values({weight.dtype(), {std::ssize(values)}}, values);
-  scene.problem.parameters.set("head_dim", static_cast<double>(n));
 }
 
 void repeat_first_weight(Planted& scene) {
+  if (!scene.problem.has("weight")) return;
   const std::vector<double> first = scene.problem.input("weight").values(0, width_of(scene.problem));
   change_input(scene.problem, "weight", [first](Index i, double) { return first[i % std::ssize(first)]; });
+}
+
+// The bugs that follow are about the mean, which no tap has.
+Value mean_of_x(const Planted& scene, Index first, Extent extent) {
+  return mean(Value::read(scene.problem.input("x"), first, extent), Depth::any_order(2));
+}
+
+void keep_mean_of_x_in_16_bits(Planted& scene) {
+  const RoundingPoint round(Rounds::Taken, scene.problem.dtype("T") == DType::F16 ? DType::F16 : DType::BF16);
+  scene.taps.sum.change = [round, &scene](const Value& d, Index first) {
+    const Value exact = mean_of_x(scene, first, d.extent());
+    return d + (exact - round(exact));
+  };
+}
+
+void count_padding(Planted& scene) {
+  const Index n = scene.problem.dim("n");
+  const double share =
+      static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(n))) / static_cast<double>(n) - 1;
+  scene.taps.mean_square.change = [=, &scene](const Value& variance, Index first) {
+    return variance + square(mean_of_x(scene, first, {variance.size(), n})) * share;
+  };
+}
+
+void add_bias_first(Planted& scene) {
+  if (!scene.problem.has("weight") || !scene.problem.has("bias")) return;
+  change_input(scene.problem, "bias", [weight = scene.problem.input("weight").values()](Index i, double b) {
+    return b * weight[i];
+  });
 }
 
 }  // namespace
@@ -196,6 +232,50 @@ Bugs residual_bugs() {
 Bugs head_bugs() {
   return {{"heads-ignored", "Matches if the whole row is normalised, not each head.", ignore_heads},
           {"first-head-weight", "Matches if every head uses the weight of the first.", repeat_first_weight}};
+}
+
+Bugs layernorm_bugs() {
+  return {
+      {"mean-ignored", "Matches if the mean is not subtracted, as in RMSNorm.", taking_x_for(&Taps::sum)},
+      {"variance-about-zero", "Matches if the variance is mean(x²), with no mean taken off.",
+       taking_x_for(&Taps::measured)},
+      {"mean-16-bit", "Matches if the mean of x is kept in 16 bits.", keep_mean_of_x_in_16_bits},
+      {"padding-counted",
+       "Matches if zeros that pad the row to a power of two each add mean² to the variance.", count_padding},
+      {"bias-before-weight", "Matches if the bias is added before the product with the weight.",
+       add_bias_first}};
+}
+
+Bugs gated_bugs() {
+  return {{"groups-ignored", "Matches if the whole row is normalised, not each group.",
+           [](Planted& scene) { scene.problem.parameters.set("group", 0.0); }},
+          {"first-group-weight", "Matches if every group uses the weight of the first.", repeat_first_weight},
+          {"gate-swapped", "Matches if x and z are swapped.",
+           [](Planted& scene) { std::swap(scene.problem.inputs.at("x"), scene.problem.inputs.at("z")); }}};
+}
+
+std::string explain_large_means(const Problem& problem, const TensorMap& /*outputs*/,
+                                std::string_view /*output*/, const Spans& wrong) {
+  // Below this, one pass is as good as two.
+  constexpr double kLeastRatio = 16;
+  const Index n = problem.dim("n");
+  Index checked = 0;
+  for (const Span& span : wrong) {
+    for (Index first = std::max(checked, span.begin / n * n); first < span.end; first += n) {
+      const std::vector<double> x = problem.input("x").values(first, n);
+      const double sum = std::accumulate(x.begin(), x.end(), 0.0),
+                   of_mean = sum * sum / static_cast<double>(n);
+      const double of_spread = std::inner_product(x.begin(), x.end(), x.begin(), 0.0) - of_mean;
+      if (!(of_mean > kLeastRatio * kLeastRatio * of_spread)) return "";
+      checked = first + n;
+    }
+  }
+  if (checked == 0) return "";
+  return fmt::format(
+      "Each wrong row has a mean of over {} times its deviation, where mean(x²) - mean(x)² cancels and a "
+      "mean "
+      "needs all of fp32.",
+      kLeastRatio);
 }
 
 std::string explain_zero_rows(const Problem& problem, const TensorMap& outputs, std::string_view output,

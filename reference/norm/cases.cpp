@@ -195,10 +195,104 @@ void list_cases(CaseList& cases) {
   list_huge(list);
 }
 
+// For LayerNorm and the gated norm. Every second case of a width or a layout also has the settings `other`.
+void list_shapes(CaseList& list, const std::string& other) {
+  constexpr std::array kTypes{"bf16", "f16", "f32"};
+  std::size_t turn = 0;
+  const auto add = [&](Suite suite, const char* tag, const std::string& settings) {
+    list.add(suite, tag,
+             fmt::format("{}/{}{}/normal", kTypes[turn % 3], settings, turn % 2 == 1 ? other : ""));
+    ++turn;
+  };
+  for (const char* settings :
+       {"m=2,n=1", "m=5,n=7", "m=301,n=24", "m=5,n=65", "m=5,n=257", "m=3,n=1025", "m=2,n=8200",
+        "m=1,n=33000", "m=5,n=768,pad=8", "m=5,n=264,offset=3,pad=3", "m=5,n=264,offset.x=1",
+        "m=5,n=264,offset.weight=1", "m=5,n=1031,inplace=1", "m=4,n=2304,calls=3,graph=1"})
+    add(Suite::Smoke, "edge", settings);
+  for (const Index n : {2, 9, 31, 33, 127, 129, 511, 513, 2047, 2049, 4095, 4097, 4224, 8191, 16392, 65536})
+    add(Suite::Standard, "edge", fmt::format("m=3,n={}", n));
+  for (const char* settings : {"m=65537,n=8", "m=128,n=4096,calls=12", "m=5,n=264,offset.y=2",
+                               "m=5,n=264,stride.x=1024", "m=5,n=264,stride.y=1024"})
+    add(Suite::Standard, "edge", settings);
+  for (const Index m : {65535, 65536, 65537}) add(Suite::Full, "huge", fmt::format("m={},n=9", m));
+  for (const char* tensor : {"x", "z", "y"}) {
+    if (list.op().find_tensor(tensor) != nullptr)
+      list.add(Suite::Full, "huge", fmt::format("bf16/m=6,n=520,stride.{}=1073741832/normal", tensor));
+  }
+  list.add(Suite::Full, "huge", "bf16/m=262145,n=8192/normal");  // past 2^31 elements
+}
+
+void add_all(CaseList& list, Suite suite, const char* tag, std::initializer_list<const char*> ids) {
+  for (const char* rest : ids) list.add(suite, tag, rest);
+}
+
+void list_layernorm(CaseList& list) {
+  // large-mean has up to 14 kinds of row.
+  list.vary(axis_of(Axis::Role::Batch, {"m=14"}));
+  list.vary(hidden_sizes());
+  add_all(list, Suite::Smoke, "typical",
+          {"bf16/m=6,n=2880/normal", "f16/m=6,n=768/normal", "f32/m=6,n=1024/normal"});
+  add_all(list, Suite::Smoke, "edge",
+          {"bf16/m=32,n=1000/large-mean",
+           "f16/m=26,n=776/large-mean",
+           "f32/m=28,n=520/large-mean",
+           "f32/m=14,n=4100/large-mean",
+           "bf16/m=12,n=1031/trends",
+           "f32/m=12,n=520/trends",
+           "f16/m=7,n=200,eps=1e-6/near-eps",
+           "f32/m=7,n=64,eps=0.01/near-eps",
+           "bf16/m=4,n=96,eps=0/normal",
+           "bf16/m=210,n=40/magnitudes",
+           "f16/m=40,n=72/magnitudes",
+           "f16/m=8,n=520/outliers",
+           "bf16/m=16,n=136/zeros",
+           "bf16/m=12,n=136/specials",
+           "f32/m=8,n=2051/specials",
+           "f16/m=72,n=520/dominant",
+           "bf16/m=19,n=4096/dominant",
+           "bf16/m=4,n=384,without=bias/normal",
+           "f16/m=4,n=333,without=weight+bias/normal",
+           "f32/m=4,n=384,without=weight/normal",
+           "bf16/m=4,n=384,dtype.weight=f32,dtype.bias=f32/normal"});
+  list_shapes(list, "");
+  // GPT-2 and BERT, SigLIP, Whisper, Falcon and Command R.
+  for (const Index n : {768, 1152, 1280, 4544, 8192}) {
+    list.add(Suite::Standard, "typical", fmt::format("bf16/m=1,n={}/normal", n));
+    list.add(Suite::Standard, "typical", fmt::format("f16/m=257,n={}/normal", n));
+  }
+  list.add(Suite::Standard, "typical", "bf16/m=4096,n=4096/normal");
+}
+
+void list_gated(CaseList& list) {
+  list.vary(axis_of(Axis::Role::Batch, {"m=10"}));
+  // Mamba-2's inner widths in one group and in eight, and the heads of gated delta networks.
+  list.vary({Axis::Role::Model,
+             {levels("n", {128, 1536, 4096, 5120}),
+              {"n=4096,group=512", "n=8192,group=1024", "n=7680,group=960", "n=4096,group=128"}},
+             {"n=256", "n=2048", "n=3072", "n=16384,group=2048", "n=2048,group=64"}});
+  add_all(list, Suite::Smoke, "typical",
+          {"bf16/m=4,n=5120/normal", "f16/m=4,n=4096,group=512/normal", "f32/m=4,n=1536/normal",
+           "bf16/m=48,n=128,eps=1e-6,norm_before_gate=1/normal"});
+  add_all(list, Suite::Smoke, "edge",
+          {"bf16/m=5,n=288,group=96/normal", "f32/m=5,n=231,group=33,norm_before_gate=1/normal",
+           "f16/m=3,n=2880,group=960,norm_before_gate=1,pad=8/normal", "bf16/m=10,n=520/gates",
+           "f32/m=10,n=264,norm_before_gate=1/gates", "f16/m=7,n=200,eps=1e-6/near-eps",
+           "f32/m=7,n=64,eps=0.01,norm_before_gate=1/near-eps", "bf16/m=210,n=40/magnitudes",
+           "f16/m=8,n=520,norm_before_gate=1/outliers", "bf16/m=8,n=272,group=136/zeros",
+           "bf16/m=8,n=272,group=136/specials", "f16/m=16,n=131,norm_before_gate=1/specials",
+           "f16/m=72,n=520/dominant", "bf16/m=19,n=4096,norm_before_gate=1/dominant",
+           "bf16/m=4,n=384,dtype.weight=f32/normal", "bf16/m=5,n=264,stride.z=1024/normal",
+           "f16/m=5,n=264,offset.z=1/normal"});
+  list_shapes(list, ",norm_before_gate=1");
+  add_all(list, Suite::Standard, "typical",
+          {"bf16/m=1,n=5120/normal", "bf16/m=2048,n=5120/normal", "bf16/m=257,n=8192,group=1024/normal",
+           "bf16/m=16384,n=128,eps=1e-6,norm_before_gate=1/normal"});
+}
+
 }  // namespace
 
 void add_cases(Op& op) {
-  op.cases = list_cases;
+  op.cases = op.name == "layernorm" ? list_layernorm : op.name == "gated_rmsnorm" ? list_gated : list_cases;
   if (op.find_tensor("q") != nullptr) {
     op.bench_cases = {"bf16-i8/m=16384,n=8192/normal", "bf16-e4m3fn/m=16384,n=8192/normal"};
   } else {

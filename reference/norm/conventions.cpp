@@ -5,6 +5,8 @@
 #include <array>
 #include <cmath>
 
+#include "kassay/reference/norm/gated.h"
+#include "kassay/reference/norm/layernorm.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay::norm {
@@ -15,20 +17,29 @@ Points within(Form form, Points points) {
   return {points.sum && form.adds, points.norm, points.y && form.quantises};
 }
 
-Behaviour describe(Points points, Form form) {
+struct NamedPoint {
+  bool taken;
+  const char *name, *place;
+};
+
+Behaviour describe(std::initializer_list<NamedPoint> points, bool quantises = false) {
   std::vector<std::string> names, places;
-  const auto note = [&](bool taken, const char* name, const char* place) {
-    if (!taken) return;
-    names.emplace_back(name);
-    places.emplace_back(place);
-  };
-  note(points.sum, "sum", "x + residual before the norm");
-  note(points.norm, "norm", "v · r before the weight");
-  note(points.y, "y", "y before it is quantised");
+  for (const NamedPoint& point : points) {
+    if (!point.taken) continue;
+    names.emplace_back(point.name);
+    places.emplace_back(point.place);
+  }
   if (names.empty()) return {"round-once", "fp32 throughout, and one rounding at each store."};
   return {.name = "round-" + join(names, "-"),
           .doc = fmt::format("Rounds to T: {}.", join(places, "; ")),
-          .cost = cost_of_roundings(static_cast<int>(names.size()), form.quantises)};
+          .cost = cost_of_roundings(static_cast<int>(names.size()), quantises)};
+}
+
+Behaviour describe(Points points, Form form) {
+  return describe({{points.sum, "sum", "x + residual before the norm"},
+                   {points.norm, "norm", "v · r before the weight"},
+                   {points.y, "y", "y before it is quantised"}},
+                  form.quantises);
 }
 
 // A least scale for each type of code.
@@ -66,6 +77,29 @@ Conventions<Points> conventions(Form form) {
              .doc = "r comes from the unrounded x + residual, and v is residual_out read back.",
              .cost = cost_of_roundings(1, form.quantises)},
             {.reread = true});
+  }
+  return all;
+}
+
+Conventions<LayerNormPoints> layernorm_conventions() {
+  Conventions<LayerNormPoints> all;
+  for (int bits = 0; bits < 4; ++bits) {
+    const LayerNormPoints points{(bits & 1) != 0, (bits & 2) != 0};
+    all.add(describe({{points.norm, "norm", "d · r before the weight"},
+                      {points.product, "product", "the product with the weight before the bias"}}),
+            points);
+  }
+  return all;
+}
+
+Conventions<GatedPoints> gated_conventions() {
+  Conventions<GatedPoints> all;
+  for (int bits = 0; bits < 8; ++bits) {
+    const GatedPoints points{.gate = (bits & 4) != 0, .inner = (bits & 2) != 0, .norm = (bits & 1) != 0};
+    all.add(describe({{points.gate, "gate", "g"},
+                      {points.inner, "inner", "x · g before the norm, or the weighted norm before the gate"},
+                      {points.norm, "norm", "v · r before the weight"}}),
+            points);
   }
   return all;
 }

@@ -27,6 +27,11 @@ Results normalise(const Operands& in, const Value& s, Index first, const StoredC
   return out;
 }
 
+RoundingPoint rounding_to_t(const Scene<Taps>& scene, bool taken) {
+  const DType t = scene.problem.dtype("T");
+  return {taken ? Rounds::Taken : Rounds::Skipped, t, scene.variant.rounding(t)};
+}
+
 Operands::Operands(const Scene<Taps>& scene, Points points)
     : width(width_of(scene.problem)),
       eps(scene.problem.parameters.real("eps")),
@@ -62,6 +67,7 @@ Operands::Operands(const Scene<Taps>& scene, Points points)
   };
   gain = by_column("weight",
                    problem.parameters.has("weight_offset") ? problem.parameters.real("weight_offset") : 0);
+  if (gain.size() == 0) gain = Value::given(std::vector<double>(width, 1), {1, width});
   bias = by_column("bias");
   xscale = by_column("xscale");
   if (!problem.has("q")) return;

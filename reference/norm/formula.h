@@ -24,7 +24,7 @@ struct Operands {
 
   Index width;
   double eps;
-  Value gain, bias, xscale;  // weight + weight_offset; the others are empty if the op has none
+  Value gain, bias, xscale;  // weight + weight_offset, or ones; the others are empty if the op has none
   Depth depth;
   struct {
     RoundingPoint measured, v, norm, y;
@@ -34,6 +34,8 @@ struct Operands {
   bool is_noisy;
   const Taps& taps;
 };
+
+RoundingPoint rounding_to_t(const Scene<Taps>& scene, bool taken);
 
 struct Results {
   Value measured, v, mean_square;

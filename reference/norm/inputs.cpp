@@ -1,4 +1,4 @@
-// The patterns of the norm ops. A "run" is what is normalised together: a row, or one head of it.
+// The patterns of the norm ops. A "run" is what is normalised together: a row, or one head or group of it.
 #include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/cases/patterns.h"
 #include "kassay/reference/formats/codec.h"
@@ -170,6 +170,55 @@ Generator specials(const Term& term) {
   });
 }
 
+// The mean is 2^k deviations, for each k up to where the spread is under a step of T; in fp32, up to where it
+// still has three digits.
+Generator large_means(const Term& term) {
+  const Index powers = term.t == DType::BF16 ? 10 : term.t == DType::F16 ? 13 : 14;
+  return by_run(term.width, [=](Index run, Index, Index i) {
+    const double mean =
+        term.shared.sign(run) * term.shared.uniform(run, 1, 2) * power_of_two(6 + run / powers % 4);
+    return mean * (1 + term.own.normal(i) * power_of_two(run % powers + 1 - powers));
+  });
+}
+
+// Rows on which partial means say little of the whole, or say all of it.
+Generator trends(const Term& term) {
+  return by_run(term.width, [term](Index run, Index column, Index i) {
+    const double level = term.shared.sign(run) * term.shared.uniform(run, 1, 8);
+    const double along = static_cast<double>(column) / static_cast<double>(term.width);
+    switch (run % 6) {
+      case 0:
+        return level * (along + term.own.normal(i) / 64);
+      case 1:
+        return level;
+      case 2:
+        return (along < 0.3 ? level : 0) + term.own.normal(i);
+      case 3:
+        return column == term.width - 1 ? 2 * level : level;
+      case 4:
+        return column % 2 == 0 ? level : level / 2;
+      default:
+        return (column == 0 ? 64 * level : 0) + term.own.normal(i);
+    }
+  });
+}
+
+Generator gate_values(const CaseBuilder& b, Index width) {
+  const Random z = b.random("z");
+  if (b.pattern() == "specials") {
+    return by_run(width, [z, width](Index run, Index column, Index i) {
+      const bool chosen = run % 4 == 0 && run > 0 && column == z.fork(0).below(run, width);
+      return chosen ? std::array{kInfinity, kNaN, -kInfinity}[run / 4 % 3] : 2 * z.normal(i);
+    });
+  }
+  if (b.pattern() != "gates") return normal_values(z, 2);
+  return by_run(width, [z](Index run, Index, Index i) {
+    // Past ±89, exp overflows fp32.
+    constexpr std::array kDeviations{8.0, 0.0, 64.0, 0x1p-8, 1.0};
+    return kDeviations[run % 5] * z.normal(i) - (run % 5 == 4 ? 8 : 0);
+  });
+}
+
 double qmax_of(const CaseBuilder& b) {
   return b.values().has("qmax") ? b.values().real("qmax") : format_of(b.dtype("Q")).max;
 }
@@ -192,20 +241,26 @@ Generator term_values(const CaseBuilder& b, const char* name, Index width) {
   if (pattern == "large-residual") return large_residual(term);
   if (pattern == "ties") return code_ties(term, b.dtype("Q"), qmax_of(b));
   if (pattern == "specials") return specials(term);
+  if (pattern == "large-mean") return large_means(term);
+  if (pattern == "trends") return trends(term);
   return normal(term);
 }
 
 void generate(CaseBuilder& b) {
   const Index n = b.setting("n");
-  const Index width = b.values().has("head_dim") ? b.setting("head_dim") : n;
+  const Index width = b.values().has("head_dim")             ? b.setting("head_dim")
+                      : b.has("z") && b.setting("group") > 0 ? b.setting("group")
+                                                             : n;
   b.dim("m", b.setting("m"));
   b.dim("n", n);
   if (b.values().has("head_dim")) b.dim("k", b.values().flag("shared_weight") ? width : n);
   b.fill("x", term_values(b, "x", width));
   b.fill("residual", term_values(b, "residual", width));
+  if (b.has("z")) b.fill("z", gate_values(b, width));
+  b.fill("bias", normal_values(b.random("bias"), 0.5));
 
   const bool equal = b.pattern() == "ties";
-  const double offset = b.values().real("weight_offset");
+  const double offset = b.values().has("weight_offset") ? b.values().real("weight_offset") : 0;
   // With an offset, some gains nearly cancel.
   b.fill("weight", each([=, random = b.random("weight")](Index i) {
            return equal ? 0.75 : random.sign(i) * random.uniform(i, 0.25, 1.75) - offset / 2;
@@ -234,6 +289,13 @@ void add_inputs(Op& op) {
         {"large-residual", "A residual far above x, with sums on and beside the ties of T."});
   if (op.find_tensor("q") != nullptr)
     op.patterns.push_back({"ties", "Each code of Q, each tie between two, and its neighbours."});
+  if (op.name == "layernorm") {
+    op.patterns.push_back(
+        {"large-mean", "Rows whose mean is from 1 to 8,192 deviations, as far as T allows.", "range"});
+    op.patterns.push_back({"trends", "Rows that are constant, nearly so, a ramp or a step."});
+  }
+  if (op.find_tensor("z") != nullptr)
+    op.patterns.push_back({"gates", "Rows whose z is zero, tiny, all negative, or past ±89.", "range"});
   op.generate = generate;
 }
 

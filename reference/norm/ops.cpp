@@ -1,10 +1,13 @@
-// The seven RMSNorm ops.
+// The norm ops.
 #include <fmt/core.h>
 
 #include "kassay/reference/norm/bugs.h"
 #include "kassay/reference/norm/cases.h"
+#include "kassay/reference/norm/gated.h"
+#include "kassay/reference/norm/layernorm.h"
 #include "kassay/reference/norm/oracle.h"
 #include "kassay/reference/norm/parameters.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -41,6 +44,23 @@ void add_quantiser(Op& op, bool smooths) {
   op.parameters.push_back(flag_knob("y_after_xscale", false, "The output y holds y · xscale."));
 }
 
+void resolve_f32_residual(Problem& problem) {
+  norm::resolve_row(problem);
+  require_dtype("residual_out", problem.dtype("residual_out"),
+                problem.dtype("x") == DType::F32 || problem.dtype("residual") == DType::F32
+                    ? std::vector{problem.dtype("T"), DType::F32}
+                    : std::vector{problem.dtype("T")});
+}
+
+void add_rmsnorm_forms(Op& op, Form form) {
+  if (!form.quantises && !form.adds) add_f32_input(op, {"x"});
+  if (!form.quantises && form.adds) {
+    add_f32_input(op, {"x", "residual", "residual_out"});
+    op.resolve = resolve_f32_residual;
+  }
+  add_no_weight(op);
+}
+
 Op rmsnorm(const char* name, Form form, const norm::Bugs& own_bugs = {}) {
   Op op{.name = name, .family = "norm"};
   op.formula = fmt::format("y = v · r · (weight + weight_offset), with v = {} and r = 1 / √(mean(v²) + eps)",
@@ -71,14 +91,17 @@ Op rmsnorm(const char* name, Form form, const norm::Bugs& own_bugs = {}) {
   op.explain = norm::explain_zero_rows;
   if (form.quantises) add_quantiser(op, form.smooths);
   if (form.adds) add_residual(op);
+  add_rmsnorm_forms(op, form);
   return op;
 }
 
 void resolve_heads(Problem& problem) {
   norm::resolve_row(problem);
-  const Index n = problem.dim("n"), k = problem.dim("k"), head_dim = problem.parameters.integer("head_dim");
+  const Index n = problem.dim("n"), head_dim = problem.parameters.integer("head_dim");
   if (n % head_dim != 0)
     throw InputError(fmt::format("x has rows of {} elements, which head_dim = {} must divide", n, head_dim));
+  if (!problem.has("weight")) return;
+  const Index k = problem.dim("k");
   // x [tokens, heads, head_dim] has folded into one row for each head.
   const bool folded = n == head_dim && k > 0 && k % n == 0 && problem.dim("m") % (k / n) == 0;
   if (k != n && k != head_dim && !folded) {
@@ -107,6 +130,77 @@ Op head_rmsnorm() {
   return op;
 }
 
+// What LayerNorm and the gated norm share. Their libraries agree on a default for eps.
+template <class Points>
+Op single_output_norm(const char* name, const Conventions<Points>& conventions,
+                      Oracle (*make_oracle)(const Scene<norm::Taps>&, Points), const norm::Bugs& own_bugs) {
+  Op op{.name = name, .family = "norm"};
+  op.slots = {{"T", {DType::BF16, DType::F16, DType::F32}}};
+  op.inputs = {{"x", {"T"}, {"m", "n"}, "The input."}};
+  op.outputs = {{"y", {"T"}, {"m", "n"}, "The output.", Presence::Required, "x"}};
+  op.parameters = {norm::eps_parameter()};
+  op.parameters.front().required = false;
+  op.conventions = conventions.behaviours();
+  op.allowances = {norm::kLongSum};
+  op.resolve = norm::resolve_row;
+  norm::Bugs bugs = norm::norm_bugs();
+  append(bugs, own_bugs);
+  const auto by_convention = [=](const Scene<norm::Taps>& scene) {
+    return make_oracle(scene, conventions.meaning_of(scene.variant));
+  };
+  set_oracle(op, by_convention, bugs);
+  return op;
+}
+
+Op layernorm() {
+  Op op = single_output_norm("layernorm", norm::layernorm_conventions(), norm::make_layernorm_oracle,
+                             norm::layernorm_bugs());
+  op.formula = "y = d · r · weight + bias, with d = x - mean(x) and r = 1 / √(mean(d²) + eps)";
+  op.domain =
+      "Rows whose sum of squares is below a quarter of fp32's range, with mean(d²) + eps normal; weights up "
+      "to "
+      "2^60. The bound grows with |mean(x)| · r. NaN or an infinity fills its row with NaN.";
+  op.inputs.push_back({"weight", {"T", "f32"}, {"n"}, "A gain for each column.", Presence::Usual});
+  op.inputs.push_back({"bias", {"T", "f32"}, {"n"}, "Added after the gain.", Presence::Usual});
+  op.allowances.push_back(norm::kOnePass);
+  op.presets = {{"flashinfer", {op.conventions.front().name}}};
+  op.explain = norm::explain_large_means;
+  add_f32_input(op, {"x"});
+  return op;
+}
+
+void resolve_groups(Problem& problem) {
+  norm::resolve_row(problem);
+  if (const Index n = problem.dim("n"), group = norm::width_of(problem); n % group != 0)
+    throw InputError(fmt::format("x has rows of {} elements, which group = {} must divide", n, group));
+}
+
+Op gated_rmsnorm() {
+  Op op = single_output_norm("gated_rmsnorm", norm::gated_conventions(), norm::make_gated_oracle,
+                             norm::gated_bugs());
+  op.formula =
+      "y = v · r · weight, with v = x · g, g = silu(z) and r = 1 / √(mean(v²) + eps) over each group; with "
+      "norm_before_gate, v = x and y = v · r · weight · g";
+  op.domain = "As for rmsnorm, with each group as a row. A gate of -Inf is 0 or NaN.";
+  op.inputs.push_back({"z", {"T"}, {"m", "n"}, "The gate, before its activation."});
+  op.inputs.push_back({"weight", {"T", "f32"}, {"n"}, "A gain for each column."});
+  append(op.parameters,
+         {integer_knob("group", "0", "Columns that are normalised together; 0 for the whole row.", 0),
+          flag_knob("norm_before_gate", false, "0 for Mamba-2, and 1 for gated delta networks."),
+          word_knob("activation", {"silu", "sigmoid"}, "What makes g of z.")});
+  op.presets = {{"mamba_ssm", {op.conventions.front().name}}};
+  op.resolve = resolve_groups;
+  op.landmarks = [](const Problem& problem) {
+    const Index group = norm::width_of(problem);
+    if (group == problem.dim("n")) return Landmarks{};
+    return Landmarks{.numberings = {{"n", "group", [group](Index column) { return column / group; }},
+                                    {"n", "group column", [group](Index column) { return column % group; }}}};
+  };
+  add_f32_input(op, {"x", "z"});
+  add_no_weight(op);
+  return op;
+}
+
 }  // namespace
 
 void add_norm_ops(std::vector<Op>& ops) {
@@ -114,7 +208,8 @@ void add_norm_ops(std::vector<Op>& ops) {
                 rmsnorm("rmsnorm_dynamicquant", {.quantises = true}),
                 rmsnorm("add_rmsnorm_dynamicquant", {.adds = true, .quantises = true}),
                 rmsnorm("rmsnorm_smoothquant", {.quantises = true, .smooths = true}),
-                rmsnorm("add_rmsnorm_smoothquant", {.adds = true, .quantises = true, .smooths = true})}) {
+                rmsnorm("add_rmsnorm_smoothquant", {.adds = true, .quantises = true, .smooths = true}),
+                layernorm(), gated_rmsnorm()}) {
     norm::add_inputs(op);
     norm::add_cases(op);
     ops.push_back(std::move(op));

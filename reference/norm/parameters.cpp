@@ -31,6 +31,7 @@ void resolve_row(Problem& problem) {
 }
 
 Index width_of(const Problem& problem) {
+  if (problem.has("z") && problem.parameters.integer("group") > 0) return problem.parameters.integer("group");
   return problem.parameters.has("head_dim") ? problem.parameters.integer("head_dim") : problem.dim("n");
 }
 

@@ -11,7 +11,7 @@ Knob eps_parameter();
 std::vector<Knob> quantiser_parameters();
 // For Op::resolve: refuses a row that is empty or too long, and gives qmax its default if the op has one.
 void resolve_row(Problem& problem);
-// The columns that are normalised together: a row, or one head of it.
+// The columns that are normalised together: a row, or one head or group of it.
 Index width_of(const Problem& problem);
 
 }  // namespace kassay::norm

@@ -4,6 +4,7 @@
 
 #include "kassay/reference/formats/float_mode.h"
 #include "kassay/reference/formats/pairs.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -33,7 +34,7 @@ DType infer_slot(const Op& op, const DTypeSlot& slot, const ProblemRequest& requ
     }
   }
   for (const auto& [tensor, dtype] : given) {
-    if (tensor->dtypes != std::vector{slot.name}) continue;
+    if (tensor->dtypes != std::vector{slot.name} || is_widened_by_a_form(op, tensor->name, dtype)) continue;
     require_dtype(tensor->name, dtype, slot.allowed);
     return dtype;
   }
@@ -62,9 +63,22 @@ Values checked_parameters(const Op& op, const Values& given) {
 }
 
 TensorType fitted(Problem& problem, const TensorDeclaration& tensor, const TensorType& given) {
-  require_dtype(tensor.name, given.dtype, allowed_dtypes(tensor, problem.slots));
+  if (!is_widened_by_a_form(*problem.op, tensor.name, given.dtype))
+    require_dtype(tensor.name, given.dtype, allowed_dtypes(tensor, problem.slots));
   require_whole_pairs(tensor.name, given);
   return {given.dtype, problem.dimensions.fit(tensor, given.shape, problem.op->has_rank_axis(tensor))};
+}
+
+// For an output that is not at hand.
+DType wanted_dtype(const Problem& problem, const TensorDeclaration& output, const DTypeMap& asked) {
+  const auto is_widened = [&](DType dtype) { return is_widened_by_a_form(*problem.op, output.name, dtype); };
+  const std::vector<DType> allowed = allowed_dtypes(output, problem.slots);
+  if (const auto found = asked.find(output.name); found != asked.end()) {
+    if (!is_widened(found->second)) require_dtype(output.name, found->second, allowed);
+    return found->second;
+  }
+  const bool follows_input = problem.has(output.alias) && is_widened(problem.dtype(output.alias));
+  return follows_input ? problem.dtype(output.alias) : allowed.front();
 }
 
 }  // namespace
@@ -134,22 +148,17 @@ Problem make_problem(const Op& op, const ProblemRequest& request) {
   require_declared(op, "parameter", request.parameters, names_of(op.parameters));
 
   Problem problem{.op = &op, .parameters = checked_parameters(op, request.parameters)};
+  if (const std::string fault = fault_of_inputs(op, request.inputs); !fault.empty()) throw InputError(fault);
   for (const DTypeSlot& slot : op.slots) problem.slots[slot.name] = infer_slot(op, slot, request);
   for (const TensorDeclaration& input : op.inputs) {
-    if (const auto given = request.inputs.find(input.name); given != request.inputs.end()) {
+    if (const auto given = request.inputs.find(input.name); given != request.inputs.end())
       problem.inputs[input.name] = given->second.viewed_as(fitted(problem, input, given->second.type()));
-    } else if (input.presence == Presence::Required) {
-      throw InputError(fmt::format("{} needs the input {} [{}]", op.name, input.name, join(input.dims)));
-    }
   }
   for (const TensorDeclaration& output : op.outputs) {
     if (const auto given = request.outputs.find(output.name); given != request.outputs.end()) {
       problem.outputs[output.name] = fitted(problem, output, given->second);
     } else if (output.presence == Presence::Required || request.optional.contains(output.name)) {
-      const std::vector<DType> allowed = allowed_dtypes(output, problem.slots);
-      const DType dtype =
-          request.dtypes.contains(output.name) ? request.dtypes.at(output.name) : allowed.front();
-      require_dtype(output.name, dtype, allowed);
+      const DType dtype = wanted_dtype(problem, output, request.dtypes);
       problem.outputs[output.name].dtype = dtype;
     }
   }

@@ -61,7 +61,7 @@ def declared(shape):
 
 
 FAULTS = {
-    "needs the input weight": lambda case: case.pop("inputs/weight"),
+    "needs the input weight": lambda case: case.move("inputs/weight", "gamma"),
     "needs the input x": lambda case: case.pop("inputs"),
     "needs the parameter eps": lambda case: case.attrs.pop("eps"),
     "eps must be a number, not 'small'": lambda case: case.attrs.update(eps="small"),

@@ -243,7 +243,7 @@ def test_a_cause_that_another_capture_contradicts_is_not_named(tmp_path):
     assert "16-byte vectors" not in diagnoses((255, 256), (300, 512))[0]
 
 
-@pytest.mark.parametrize("widened", ["x weight y", "x y", "x weight", "y"])
+@pytest.mark.parametrize("widened", ["x weight y", "x y", "y"])
 def test_tensors_saved_through_float_are_recognised(widened, tmp_path):
     def widen(case):
         for key, array in rmsnorm_tensors().items():

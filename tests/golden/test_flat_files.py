@@ -86,10 +86,11 @@ def test_names_are_mapped_in_every_kind_of_file(saved, tmp_path):
         (layer("l.0.", 4, "h", "out"), (), "needs the input x [m, n]; it has l.0.h, l.0.out, l.0.weight"),
         (layer("l.0.", 4) | layer("l.1.", 4, "h", "out"), (), "case l.1: rmsnorm needs the input x"),
         (
-            layer("a.", 4) | {"b.x": X, "b.y": Y},
+            layer("a.", 4) | {"b.x": X, "b.y": Y, "b.w": X[0]},
             (),
-            "case b: rmsnorm needs the input weight [n]; it has b.x, b.y",
+            "case b: rmsnorm needs the input weight [n]; it has b.w, b.x, b.y",
         ),
+        ({"a.x": X, "a.y": Y, "model.norm.gamma": X[0]}, (), "nothing like model.norm.gamma"),
         (layer("a.", 4) | layer("b.", 4, y="Y"), (), "'b.Y' looks like the tensor y"),
         (layer("a.", 4) | {"cfg.weight_offset": np.array(1.0)}, (), "looks like the parameter weight_offset"),
         (layer("", 4), ("--name", "y=out"), "no case has anything named out"),
@@ -100,6 +101,16 @@ def test_names_are_mapped_in_every_kind_of_file(saved, tmp_path):
 )
 def test_no_case_is_passed_over(saved, tensors, flags, words):
     assert words in refusal("check", saved(tensors), *NORM, *flags)
+
+
+def test_other_forms_are_read_and_their_names_alone_are_no_leftovers(saved):
+    x = X.astype(np.float64)
+    y = (x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)).astype(np.float16)
+    assert verify("check", saved({"x": x.astype(np.float32), "y": y, "y_ref": y}), *NORM).returncode == 0
+    x = x.astype(np.float32)
+    y = x * x / (1 + np.exp(-x))
+    for tensors in ({"gate": x, "up": x}, {"x": np.hstack([x, x]), "gate_up_proj": x}):
+        assert verify("check", saved(tensors | {"y": y}), "--op", "silu_and_mul").returncode == 0
 
 
 def test_a_case_with_no_output_lists_what_it_has(saved):

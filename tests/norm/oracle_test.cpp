@@ -9,6 +9,10 @@
 namespace kassay::test {
 namespace {
 
+const std::vector<std::string> kRmsNorms{
+    "rmsnorm",      "add_rmsnorm",          "add_rmsnorm_dynamicquant", "add_rmsnorm_smoothquant",
+    "head_rmsnorm", "rmsnorm_dynamicquant", "rmsnorm_smoothquant"};
+
 // Every output of the op, from its formula.
 OutputValues witness(const Problem& p) {
   const Index n = p.dim("n"), size = p.input("x").size();
@@ -54,8 +58,8 @@ void require_agreement(const std::string& id) {
   }
 }
 
-TEST_CASE("every norm agrees with MPFR") {
-  for (const Op* op : select_ops({"norm"})) {
+TEST_CASE("every RMSNorm agrees with MPFR") {
+  for (const Op* op : select_ops(kRmsNorms)) {
     std::string more = op->name == "head_rmsnorm" ? ",head_dim=24" : "";
     if (op->find_tensor("q") != nullptr) more = ",with=y,qmax=100,scale_floor=0.01";
     require_agreement(op->name + "/bf16/m=3,n=72" + more + "/normal");
@@ -67,7 +71,7 @@ TEST_CASE("every norm agrees with MPFR") {
 }
 
 TEST_CASE("the correctly rounded result passes every smoke case, and few others would") {
-  for (const Op* op : select_ops({"norm"})) {
+  for (const Op* op : select_ops(kRmsNorms)) {
     for (const Case& c : list_cases(*op, Suite::Smoke)) {
       const Problem problem = instantiate(c, 1);
       const Verdict verdict = judge_values(problem, exact_outputs(problem), {.all_conventions = false});

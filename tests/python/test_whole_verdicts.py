@@ -134,7 +134,7 @@ def test_a_kernel_is_declined_where_a_parameter_that_it_lacks_matters(op):
 
 
 @pytest.mark.parametrize("dtype", [BF16, np.float16])
-@pytest.mark.parametrize("widened", ["x weight y", "x y", "y", "x weight"])
+@pytest.mark.parametrize("widened", ["x weight y", "x y", "y"])
 def test_tensors_that_were_widened_are_recognised(widened, dtype):
     inputs = {name: tensor.astype(np.float32).astype(dtype) for name, tensor in norm_tensors()[0].items()}
     tensors = inputs | {"y": kassay.reference("rmsnorm", inputs, eps=1e-5)["y"].value}

@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "kassay/harness/plan/selection.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay::python {
@@ -30,6 +31,8 @@ void bind_declarations(nb::module_& module) {
       .def_ro("inputs", &Op::inputs, nb::rv_policy::copy)
       .def_ro("outputs", &Op::outputs, nb::rv_policy::copy)
       .def_ro("parameters", &Op::parameters, nb::rv_policy::copy)
+      .def("is_added_by_a_form",
+           [](const Op& op, const std::string& name) { return is_added_by_a_form(op, name); })
       .def("dtypes_of", [](const Op& op, const std::string& name) {
         const TensorDeclaration* tensor = op.find_tensor(name);
         Words dtypes;

@@ -41,6 +41,9 @@ Kernel adopt_kernel(const nb::object& caller, const std::shared_ptr<PythonDevice
   if (is_set("may_alias")) kernel.flags |= KASSAY_MAY_ALIAS;
   if (is_set("graph")) kernel.flags |= KASSAY_CAPTURABLE;
   if (is_set("inner_strides")) kernel.flags |= KASSAY_INNER_STRIDES;
+  if (is_set("f32_input")) kernel.flags |= KASSAY_F32_INPUT;
+  if (is_set("no_weight")) kernel.flags |= KASSAY_NO_WEIGHT;
+  if (is_set("gate_and_up")) kernel.flags |= KASSAY_GATE_AND_UP;
   return kernel;
 }
 

@@ -52,6 +52,12 @@ std::string tensor_table(const Op& op) {
   return table({"Tensor", "Role", "Type", "Meaning"}, rows);
 }
 
+std::string form_table(const Op& op) {
+  Rows rows;
+  for (const Form& form : op.forms) rows.push_back({code(form.name), code(form.settings), form.doc});
+  return table({"Form", "In a case id", "Meaning"}, rows);
+}
+
 std::string variant_table(const Op& op) {
   Rows rows;
   for (const Behaviour& convention : op.conventions)
@@ -91,6 +97,7 @@ class Sections {
     text += fmt::format("Domain: {}\n\n", op.domain);
     std::map<std::string, std::vector<std::string>> shared;
     for (const auto& [kind, body] : {std::pair{"tensors", tensor_table(op)},
+                                     {"forms", form_table(op)},
                                      {"parameters", knob_table("Parameter", op.parameters)},
                                      {"variants", variant_table(op)},
                                      {"presets", preset_table(op)},

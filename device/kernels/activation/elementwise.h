@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kassay/device/kernels/kernel.h"
+#include "kassay/device/kernels/activation/operands.h"
 
 namespace kassay::kernels {
 
@@ -132,25 +132,23 @@ kassay_status launch_elementwise(const kassay_call* call, Output output) {
     work.m = 1;
   }
 
-  const std::int64_t threads_for_row = ceil_div(work.n, kPacksPerThread * Work::N);
-  int columns = 1;
-  while (columns < lesser(threads_for_row, kElementwiseThreads)) columns *= 2;
-  const std::int64_t rows = lesser(kElementwiseThreads / columns, work.m);
-  const std::int64_t row_groups = ceil_div(work.m, rows);
-  const std::int64_t layers = ceil_div(row_groups, 65535);  // The limit of gridDim.y.
-  return launch(call, activate<Function, kGated, T, Output>,
-                {ceil_div(threads_for_row, columns), ceil_div(row_groups, layers), layers}, {columns, rows},
-                0, work);
+  return launch_over_rows(call, activate<Function, kGated, T, Output>, kElementwiseThreads, work.m,
+                          ceil_div(work.n, kPacksPerThread * Work::N), work);
 }
 
 inline kassay_status require_unit_inner_strides(const kassay_call* call, kassay_plan* /*plan*/) {
-  const bool unit = has_unit_inner_stride(tensor(call, "x")) && has_unit_inner_stride(tensor(call, "y"));
-  return unit ? KASSAY_OK : decline(call, "the inner stride is not 1");
+  for (int i = 0; i < call->input_count + call->output_count; ++i) {
+    if (!has_unit_inner_stride(call->tensors[i])) return decline(call, "the inner stride is not 1");
+  }
+  return KASSAY_OK;
 }
 
 template <class Function, bool kGated>
 kassay_status run_elementwise(const kassay_call* call) {
-  if (tensor(call, "x").dtype != tensor(call, "y").dtype) return decline(call, "x and y differ in dtype");
+  if (kassay_find_tensor(call, "x") == nullptr || tensor(call, "x").dtype != tensor(call, "y").dtype) {
+    return launch_over_packs(call, activate_any_form<Function, AnyMatrix>, halves_of(call, kGated),
+                             any_matrix(call, "y"));
+  }
   return dispatch<F16, Bf16, float>(call, tensor(call, "x").dtype, [&]<class T>(T) {
     return launch_elementwise<Function, kGated, T>(call, RoundTo<T>{});
   });
@@ -162,7 +160,7 @@ inline kassay_kernel activation_kernel(const char* op, kassay_status (*run)(cons
           .run = run,
           .plan = require_unit_inner_strides,
           .convention = "round-once",
-          .flags = flags | KASSAY_CAPTURABLE};
+          .flags = flags | KASSAY_CAPTURABLE | KASSAY_F32_INPUT | KASSAY_GATE_AND_UP};
 }
 
 }  // namespace kassay::kernels

@@ -28,9 +28,24 @@ struct ScaledOutput {
   __device__ Quantizer prepare() const { return {1.0F / *scale, qmax, dtype}; }
 };
 
+struct ScaledMatrix {
+  ScaledOutput output;
+  View<std::uint8_t, 2> y;
+
+  template <int N>
+  __device__ void store(std::int64_t row, std::int64_t column, const Pack<float, N>& values,
+                        int count) const {
+    store_pack(y.at(row) + column, output.prepare()(values), count);
+  }
+};
+
 kassay_status run(const kassay_call* call) {
   const ScaledOutput output{view<const float, 1>(call, "scale").data,
                             static_cast<float>(parameter(call, "qmax")), tensor(call, "y").dtype};
+  if (kassay_find_tensor(call, "x") == nullptr) {
+    return launch_over_packs(call, activate_any_form<Silu, ScaledMatrix>, halves_of(call, true),
+                             ScaledMatrix{output, view<std::uint8_t, 2>(call, "y")});
+  }
   return dispatch<F16, Bf16, float>(call, tensor(call, "x").dtype, [&]<class T>(T) {
     return launch_elementwise<Silu, true, T>(call, output);
   });

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "kassay/device/kernels/any_matrix.h"
 #include "kassay/device/kernels/norm/row.h"
 
 namespace kassay::kernels::norm {
@@ -83,22 +84,15 @@ auto aligned_kernel(bool adds) {
 // The scales are stored one by one, so their layout is free.
 inline bool moves_in_packs(const kassay_tensor& t) { return std::strcmp(t.name, "yscale") != 0; }
 
-template <class T, bool kQuantised>
-kassay_status launch_rows(const kassay_call* call) {
-  constexpr int N = kPackSize<T>;
-  const kassay_tensor& x = tensor(call, "x");
-  const std::int64_t n = x.shape[1];
-  const bool by_head = kassay_find_parameter(call, "head_dim") != nullptr;
-  const int width = static_cast<int>(by_head ? parameter(call, "head_dim") : static_cast<double>(n));
-
-  bool aligned = width % N == 0 && width <= kLargestTeam * kPacksPerThread * N;
+// Gives start(rows, blocks, threads), with a team for each run of `width` columns of x.
+template <class T, class Start>
+kassay_status for_rows(const kassay_call* call, int width, Start start) {
   for (int i = 0; i < call->input_count + call->output_count; ++i) {
     const kassay_tensor& t = call->tensors[i];
-    if (!moves_in_packs(t)) continue;
-    if (!has_unit_inner_stride(t)) return decline(call, "an inner stride is not 1");
-    aligned = aligned && is_aligned(t.data, 16) && (t.ndim == 1 || t.strides[0] % N == 0);
+    if (moves_in_packs(t) && !has_unit_inner_stride(t)) return decline(call, "an inner stride is not 1");
   }
-  const std::int64_t heads = n / width, count = x.shape[0] * heads;
+  const kassay_tensor& x = tensor(call, "x");
+  const std::int64_t heads = x.shape[1] / width, count = x.shape[0] * heads;
   if (count == 0) return KASSAY_OK;
   if (count > INT32_MAX) return decline(call, "there are 2^31 or more rows or heads");
 
@@ -106,26 +100,54 @@ kassay_status launch_rows(const kassay_call* call) {
   const int team = team_size<T>(width);
   const std::int64_t block =
       team > kWaveSize ? team : lesser(ceil_div(count * team, kWaveSize) * kWaveSize, 128);
+  const kassay_tensor* weight = kassay_find_tensor(call, "weight");
   const Rows<T> rows{.x = view<const T, 2>(call, "x"),
                      .residual = view<const T, 2>(call, "residual"),
                      .residual_out = view<T, 2>(call, "residual_out"),
                      .count = static_cast<std::uint32_t>(count),
                      .heads = static_cast<std::uint32_t>(heads),
-                     .weight_per_head = tensor(call, "weight").shape[0] == width ? 0 : width,
+                     .weight_per_head = weight == nullptr || weight->shape[0] == width ? 0 : width,
                      .team_size = team,
                      .team_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(team - 1))),
                      .teams_per_block = static_cast<std::uint32_t>(block / team),
                      .rows_ahead = static_cast<std::uint32_t>(multiprocessor_count() * kLargestTeam / team)};
-  const Steps<T> steps = steps_of<T>(call, width);
-  const bool adds = rows.residual.data != nullptr;
-  const auto kernel = !aligned || steps.xscale.dtype != KASSAY_F32 ? any_rows<T, kQuantised>
-                      : steps.weight.dtype == KASSAY_F32 ? aligned_kernel<T, float, kQuantised>(adds)
-                                                         : aligned_kernel<T, T, kQuantised>(adds);
-  return launch(call, kernel, ceil_div(count, block / team), block, 0, rows, steps);
+  return start(rows, ceil_div(count, block / team), block);
 }
 
-inline kassay_kernel norm_kernel(const char* op, kassay_status (*run)(const kassay_call*)) {
-  return {.op = op, .run = run, .convention = "round-once", .flags = KASSAY_MAY_ALIAS | KASSAY_CAPTURABLE};
+// A row, or a head.
+inline int width_of(const kassay_call* call) {
+  if (kassay_find_parameter(call, "head_dim") != nullptr)
+    return static_cast<int>(parameter(call, "head_dim"));
+  return static_cast<int>(tensor(call, "x").shape[1]);
+}
+
+template <class T, bool kQuantised>
+kassay_status launch_rows(const kassay_call* call) {
+  constexpr int N = kPackSize<T>;
+  const int width = width_of(call);
+  bool aligned = width % N == 0 && width <= kLargestTeam * kPacksPerThread * N;
+  for (int i = 0; i < call->input_count + call->output_count; ++i) {
+    const kassay_tensor& t = call->tensors[i];
+    if (moves_in_packs(t))
+      aligned = aligned && is_aligned(t.data, 16) && (t.ndim == 1 || t.strides[0] % N == 0);
+  }
+  const Steps<T> steps = steps_of<T>(call, width);
+  const bool is_plain = aligned && steps.weight.data != nullptr && steps.xscale.dtype == KASSAY_F32;
+  const bool adds = kassay_find_tensor(call, "residual") != nullptr;
+  const auto kernel = !is_plain                          ? any_rows<T, kQuantised>
+                      : steps.weight.dtype == KASSAY_F32 ? aligned_kernel<T, float, kQuantised>(adds)
+                                                         : aligned_kernel<T, T, kQuantised>(adds);
+  return for_rows<T>(call, width, [&](const Rows<T>& rows, std::int64_t blocks, std::int64_t threads) {
+    return launch(call, kernel, blocks, threads, 0, rows, steps);
+  });
+}
+
+inline kassay_kernel norm_kernel(const char* op, kassay_status (*run)(const kassay_call*),
+                                 std::uint32_t forms) {
+  return {.op = op,
+          .run = run,
+          .convention = "round-once",
+          .flags = KASSAY_MAY_ALIAS | KASSAY_CAPTURABLE | forms};
 }
 
 }  // namespace kassay::kernels::norm

@@ -9,10 +9,10 @@ kassay_status run(const kassay_call* call) {
                              [&]<class T>(T) { return launch_rows<T, true>(call); });
 }
 
-const Registration kDynamic(norm_kernel("rmsnorm_dynamicquant", run));
-const Registration kAddDynamic(norm_kernel("add_rmsnorm_dynamicquant", run));
-const Registration kSmooth(norm_kernel("rmsnorm_smoothquant", run));
-const Registration kAddSmooth(norm_kernel("add_rmsnorm_smoothquant", run));
+const Registration kDynamic(norm_kernel("rmsnorm_dynamicquant", run, KASSAY_NO_WEIGHT));
+const Registration kAddDynamic(norm_kernel("add_rmsnorm_dynamicquant", run, KASSAY_NO_WEIGHT));
+const Registration kSmooth(norm_kernel("rmsnorm_smoothquant", run, KASSAY_NO_WEIGHT));
+const Registration kAddSmooth(norm_kernel("add_rmsnorm_smoothquant", run, KASSAY_NO_WEIGHT));
 
 }  // namespace
 }  // namespace kassay::kernels::norm

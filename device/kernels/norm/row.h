@@ -38,13 +38,15 @@ Steps<T> steps_of(const kassay_call* call, std::int64_t n) {
   const auto number = [call](const char* name, double neutral) {
     return kassay_find_parameter(call, name) == nullptr ? neutral : parameter(call, name);
   };
+  const bool has_weight =
+      kassay_find_tensor(call, "weight") != nullptr;  // Without one, the offset is the gain.
   return {.n = static_cast<int>(n),
           .weight = columns(call, "weight"),
           .bias = columns(call, "bias"),
           .xscale = columns(call, "xscale"),
           .inverse_n = 1.0F / static_cast<float>(n),
           .eps = static_cast<float>(parameter(call, "eps")),
-          .weight_offset = static_cast<float>(number("weight_offset", 0)),
+          .weight_offset = has_weight ? static_cast<float>(number("weight_offset", 0)) : 1.0F,
           .inverse_qmax = static_cast<float>(1 / number("qmax", 1)),
           .scale_floor = static_cast<float>(number("scale_floor", 0)),
           .y = view<T, 2>(call, "y"),
@@ -202,9 +204,9 @@ __device__ __forceinline__ void normalise_in_registers(const Steps<T>& steps, Te
   }
 }
 
-// For any length and alignment: reads the row again for each pass, and stores only in the last.
-// load(column, count) gives a pack of v, zero from `count` on. keep(column, v, count) is called once for
-// each.
+// For any length and alignment, and with or without a weight: reads the row again for each pass, and stores
+// only in the last. load(column, count) gives a pack of v, zero from `count` on. keep(column, v, count) is
+// called once for each.
 template <bool kQuantised, class T, class Load, class Keep>
 __device__ __forceinline__ void normalise_in_passes(const Steps<T>& steps, Team team, Place place, Load load,
                                                     Keep keep) {
@@ -225,7 +227,8 @@ __device__ __forceinline__ void normalise_in_passes(const Steps<T>& steps, Team 
       };
       const Pack<float, N> v = load(at, count);
       Pack<float, N> y = v;
-      detail::update(y, from(steps.weight, place.first_weight),
+      detail::update(y,
+                     steps.weight.data != nullptr ? from(steps.weight, place.first_weight) : Pack<float, N>{},
                      [&](float x, float weight) { return x * r * (weight + steps.weight_offset); });
       if (steps.bias.data != nullptr) detail::update(y, from(steps.bias, 0), Sum{});
       Pack<float, N> z = y;

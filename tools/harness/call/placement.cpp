@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kassay/reference/formats/pairs.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -74,7 +75,7 @@ Placement place(const Problem& problem, const Values& settings) {
   Index position = -1;
   for (const auto* side : {&problem.op->inputs, &problem.op->outputs}) {
     for (const TensorDeclaration& tensor : *side) {
-      ++position;
+      if (problem.has(tensor.name) || !is_added_by_a_form(*problem.op, tensor.name)) ++position;
       if (!problem.has(tensor.name)) continue;
       placement.layouts[tensor.name] = lay_out(problem, tensor, settings, position);
       if (!inplace || !problem.has(tensor.alias) || !can_alias(problem, tensor.name, tensor.alias)) continue;

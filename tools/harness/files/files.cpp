@@ -6,6 +6,7 @@
 #include "kassay/compare/judge/noise.h"
 #include "kassay/golden/file_error.h"
 #include "kassay/reference/catalogue.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay {
@@ -34,7 +35,9 @@ void explain_widening(const Op& op, const TensorMap& inputs, const TensorTypeMap
   for (const auto& [name, type] : outputs) {
     const std::vector<std::string>& declared = op.find_tensor(name)->dtypes;
     const DTypeSlot* slot = find_named(op.slots, declared.front());
-    if (!is_wide(type.dtype) || declared.size() > 1 || slot == nullptr) continue;
+    if (!is_wide(type.dtype) || declared.size() > 1 || slot == nullptr ||
+        is_widened_by_a_form(op, name, type.dtype))
+      continue;
     const std::vector<DType> allowed =
         slots.contains(slot->name) ? std::vector{slots.at(slot->name)} : slot->allowed;
     try {

@@ -4,6 +4,7 @@
 
 #include "kassay/harness/call/gaps.h"
 #include "kassay/harness/plan/ignored.h"
+#include "kassay/harness/plan/kernel_forms.h"
 #include "kassay/reference/op/flush_subnormals.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
@@ -49,6 +50,7 @@ Plan make_plan(const Job& job, Target& target, RankGroup& group, const RunOption
   judging.suspects = job.suspects;
   if (judging.sampling == Sampling::Never && !job.is_users_own()) judging.sampling = Sampling::PastAMinute;
 
+  if (!job.named) decline_other_forms(plan.kernel, problem);
   plan.placement = adapt(job.placement(problem), problem, plan.kernel);
   Values fixed = resolve_policy(judging.policy, problem).parameters;
   fixed.update(options.parameters);

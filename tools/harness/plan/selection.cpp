@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "kassay/harness/plan/kernel_forms.h"
+#include "kassay/reference/cases/form_cases.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
@@ -40,8 +42,38 @@ std::vector<Case> candidates(const Selection& selection, const Op& op, bool gpu)
   return cases;
 }
 
-bool has_inner_stride(const Case& c) {
+bool sets_inner_stride(const Case& c) {
   return std::ranges::any_of(c.settings, [](const auto& setting) { return setting.first == "inner_stride"; });
+}
+
+std::uint32_t flags_of(const std::map<std::string, std::uint32_t>& by_op, const Op& op) {
+  const auto found = by_op.find(op.name);
+  return found == by_op.end() ? 0 : found->second;
+}
+
+// The selected cases of one op, less those that its kernel was never asked to take, which are no skip, and
+// with those of the forms that it declares.
+std::vector<Case> as_declared(const Selection& selection, const Op& op, bool gpu, std::uint32_t flags) {
+  std::vector<Case> cases = candidates(selection, op, gpu);
+  if ((flags & KASSAY_INNER_STRIDES) == 0) std::erase_if(cases, sets_inner_stride);
+  if (!selection.model && !selection.bench && !selection.only_explores()) {
+    for (Case& c : list_form_cases(op, forms_among(op, flags), selected_suite(selection, gpu)))
+      cases.push_back(std::move(c));
+  }
+  std::erase_if(cases, [&](const Case& c) { return !is_wanted(selection, c); });
+  for (Case& c : cases) retarget(c, selection.processes);
+  return cases;
+}
+
+std::vector<Case> cases_for(const Selection& selection, const TargetInfo& target) {
+  if (!selection.cases.empty()) return select_cases(selection, target.gpu);
+  std::vector<Case> cases;
+  for (const Op* op : select_ops(selection.ops)) {
+    if (!target.conventions.contains(op->name) && !contains(selection.ops, op->name)) continue;
+    for (Case& c : as_declared(selection, *op, target.gpu, flags_of(target.flags, *op)))
+      cases.push_back(std::move(c));
+  }
+  return cases;
 }
 
 void check_parameters(const Values& parameters, const std::vector<const Op*>& ops) {
@@ -135,13 +167,10 @@ std::vector<Job> select_jobs(const Selection& selection, const Policy& policy, c
                              const std::string& rerun) {
   std::vector<Job> jobs;
   std::set<std::string> ids;
-  for (const Case& c : select_cases(selection, target.gpu)) {
+  for (Case& c : cases_for(selection, target)) {
+    for (const Form* form : forms_among(*c.op, flags_of(target.needed_forms, *c.op))) c = in_form(c, *form);
     const auto declared = target.conventions.find(c.op->name);
     const bool has_kernel = declared != target.conventions.end();
-    if (!has_kernel && selection.cases.empty() && !contains(selection.ops, c.op->name)) continue;
-    // Kernels were never asked to take these, so to leave them out is no skip.
-    const bool is_for_others = has_inner_stride(c) && !contains(target.with_inner_strides, c.op->name);
-    if (is_for_others && selection.cases.empty()) continue;
     const Policy effective = effective_policy(policy, has_kernel ? declared->second : "", *c.op, c.dtypes);
     Job job = make_job(c, selection.seed, selected_parameters(selection, effective, c));
     job.named = !selection.cases.empty();

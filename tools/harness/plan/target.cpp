@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include "kassay/device/discovery.h"
+#include "kassay/harness/plan/kernel_forms.h"
 #include "kassay/harness/process/activity.h"
+#include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -37,7 +39,8 @@ TargetInfo Target::info() const {
       {found.name, found.architecture, found.model, found.emulated}, is_gpu(found), kernels.name};
   for (const auto& [op, kernel] : kernels.by_op) {
     target.conventions[op] = kernel.convention;
-    if (kernel.has(KASSAY_INNER_STRIDES)) target.with_inner_strides.push_back(op);
+    target.flags[op] = kernel.flags;
+    target.needed_forms[op] = needed_forms(find_op(op), kernel);
   }
   return target;
 }

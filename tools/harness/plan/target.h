@@ -15,7 +15,8 @@ struct TargetInfo {
   bool gpu = false;
   std::string kernels;
   std::map<std::string, std::string> conventions;  // for each op that has a kernel, what that declares
-  std::vector<std::string> with_inner_strides;     // the ops whose kernels take a stride on the last axis
+  // By op, as kassay_kernel_flag bits: what its kernel declares, and the forms that it cannot do without.
+  std::map<std::string, std::uint32_t> flags, needed_forms;
 };
 
 struct Target {

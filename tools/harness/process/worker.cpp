@@ -43,7 +43,8 @@ std::string encode_info(const TargetInfo& info) {
                   {"gpu", info.gpu},
                   {"kernels", info.kernels},
                   {"conventions", info.conventions},
-                  {"with_inner_strides", info.with_inner_strides}};
+                  {"flags", info.flags},
+                  {"needed_forms", info.needed_forms}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);  // A plugin's name need not be UTF-8.
 }
 
@@ -53,7 +54,8 @@ TargetInfo decode_info(const std::string& text) {
           json["gpu"],
           json["kernels"],
           json["conventions"],
-          json["with_inner_strides"]};
+          json["flags"],
+          json["needed_forms"]};
 }
 
 Job job_for(const Json& request, const std::vector<Job>& jobs, Overlap* overlap) {

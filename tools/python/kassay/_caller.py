@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import inspect
 import math
@@ -137,6 +138,11 @@ class Caller:
                 self._defaults |= set() if argument.default is argument.empty else {name}
             elif argument.default is argument.empty:
                 self._reject_argument(name, offered)
+        # A kernel that does not name the tensors of another form gets them only in that form.
+        unnamed = [name for name in self._inputs if name not in signature.parameters]
+        self._defaults.update(filter(self._op.is_added_by_a_form, unnamed))
+        if {"gate", "up"} <= signature.parameters.keys():
+            self.kernel = dataclasses.replace(self.kernel, gate_and_up=True)
 
     def _reject_argument(self, name: str, offered: Sequence[str]) -> NoReturn:
         close = difflib.get_close_matches(name, offered, n=1)

@@ -31,6 +31,7 @@ class Op:
     inputs: list[TensorDeclaration]
     outputs: list[TensorDeclaration]
     parameters: list[Parameter]
+    def is_added_by_a_form(self, tensor: str, /) -> bool: ...
     def dtypes_of(self, tensor: str, /) -> list[str]: ...
 
 class Selection:

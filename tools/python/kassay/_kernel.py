@@ -32,6 +32,10 @@ class Kernel:
     graph: bool = False  # It can be captured and replayed, and gets the graph=1 cases.
     tensors: str | None = None  # "torch" or "numpy"; by default PyTorch's if it is installed
     inner_strides: bool = False  # It takes a stride on the last axis, and gets the inner_stride= cases.
+    # Forms of the op's tensors. Each brings the cases of that form, where the op has it.
+    f32_input: bool = False  # f32 in, and 16 bits out
+    no_weight: bool = False  # a norm with no weight
+    gate_and_up: bool = False  # gate and up in place of x; a function that names both declares it by that
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -62,11 +66,25 @@ def kernel(
     deterministic: bool = True,
     graph: bool = False,
     inner_strides: bool = False,
+    f32_input: bool = False,
+    no_weight: bool = False,
+    gate_and_up: bool = False,
     tensors: str | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """A decorator that says which op a function computes, and how. See Kernel for the keywords."""
     if callable(op) and not isinstance(op, Op):
         raise TypeError('kassay.kernel takes the op first, as in @kassay.kernel("rmsnorm")')
     return lambda function: Kernel(
-        function, op, convention or "", inplace or {}, may_alias, deterministic, graph, tensors, inner_strides
+        function,
+        op,
+        convention or "",
+        inplace or {},
+        may_alias,
+        deterministic,
+        graph,
+        tensors,
+        inner_strides,
+        f32_input,
+        no_weight,
+        gate_and_up,
     )

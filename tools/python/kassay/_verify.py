@@ -75,6 +75,9 @@ def verify(
     deterministic: bool | None = None,
     graph: bool | None = None,
     inner_strides: bool | None = None,
+    f32_input: bool | None = None,
+    no_weight: bool | None = None,
+    gate_and_up: bool | None = None,
     tensors: str | None = None,
     rank: int | None = None,
     world: int | None = None,
@@ -100,6 +103,9 @@ def verify(
         deterministic=deterministic,
         graph=graph,
         inner_strides=inner_strides,
+        f32_input=f32_input,
+        no_weight=no_weight,
+        gate_and_up=gate_and_up,
         tensors=tensors,
     )
     declared = dataclasses.replace(kernel if isinstance(kernel, Kernel) else Kernel(kernel), **declarations)

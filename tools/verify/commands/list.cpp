@@ -4,6 +4,7 @@
 
 #include "kassay/device/discovery.h"
 #include "kassay/harness/files/text_file.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 #include "kassay/verify/commands/commands.h"
@@ -34,15 +35,19 @@ Listing list_ops(const Arguments& arguments) {
   Listing listing;
   const std::vector<const Op*> ops = selected_ops(arguments.selection);
   for (const Op* op : ops) {
-    listing.text += fmt::format("{:<26}{:<12}{} -> {}\n", op->name, op->family, join(names_of(op->inputs)),
+    std::vector<TensorDeclaration> inputs = op->inputs;
+    std::erase_if(inputs,
+                  [&](const TensorDeclaration& input) { return is_added_by_a_form(*op, input.name); });
+    listing.text += fmt::format("{:<26}{:<12}{} -> {}\n", op->name, op->family, join(names_of(inputs)),
                                 join(names_of(op->outputs)));
     Json& item = listing.items.emplace_back(
         Json{{"name", op->name}, {"family", op->family}, {"formula", op->formula}});
     for (const DTypeSlot& slot : op->slots) {
       for (const DType dtype : slot.allowed) item["dtypes"][slot.name].push_back(name_of(dtype));
     }
-    item["inputs"] = describe_tensors(op->inputs);
+    item["inputs"] = describe_tensors(inputs);
     item["outputs"] = describe_tensors(op->outputs);
+    item["forms"] = names_of(op->forms);
     item["parameters"] = names_of(op->parameters);
     item["conventions"] = names_of(op->conventions);
     item["allowances"] = names_of(op->allowances);

@@ -1,0 +1,58 @@
+// y = (x - mean) · rsqrt(variance + eps) · weight + bias. The variance takes a second pass, so it does not
+// cancel.
+#include "kassay/device/kernels/norm/held_row.h"
+
+namespace kassay::kernels::norm {
+namespace {
+
+template <class T>
+__global__ void __launch_bounds__(kLargestTeam) layernorm(Rows<T> rows, Steps<T> steps, AnyMatrix y) {
+  constexpr int N = kPackSize<T>;
+  const Team team = rows.own_team();
+  const Place place = rows.own_place(steps.n);
+  const auto load = [&](int at, int count) { return load_pack<N>(place.in(rows.x, at), count); };
+  const auto convert = [](const Pack<T, N>& x) { return to_float(x); };
+  const HeldRow<T, Pack<float, N>, decltype(load), decltype(convert)> row(team, steps.n, load, convert);
+
+  float sum = 0;
+  row.for_each([&](int, int, const Pack<float, N>& x) {
+    float of_pack = 0;
+#pragma unroll
+    for (const float value : x.x) of_pack += value;
+    sum += of_pack;
+  });
+  const float mean = team.sum(sum) * steps.inverse_n;
+
+  float squares = 0;
+  row.for_each([&](int, int count, const Pack<float, N>& x) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const float d = i < count ? x.x[i] - mean : 0.0F;
+      squares = fmaf(d, d, squares);
+    }
+  });
+  const float r = rsqrtf(fmaf(team.sum(squares), steps.inverse_n, steps.eps));
+
+  row.for_each([&](int at, int count, const Pack<float, N>& x) {
+    const Pack<float, N> weight = columns_or<N>(1, steps.weight, at, count);
+    Pack<float, N> result = columns_or<N>(0, steps.bias, at, count);
+#pragma unroll
+    for (int i = 0; i < N; ++i) result.x[i] = fmaf((x.x[i] - mean) * r, weight.x[i], result.x[i]);
+    y.store_as<T>(place.row, at, result, count);
+  });
+}
+
+kassay_status run_layernorm(const kassay_call* call) {
+  return dispatch<F16, Bf16, float>(call, tensor(call, "x").dtype, [&]<class T>(T) {
+    const auto n = static_cast<int>(tensor(call, "x").shape[1]);
+    return for_rows<T>(call, n, [&](const Rows<T>& rows, std::int64_t blocks, std::int64_t threads) {
+      return launch(call, layernorm<T>, blocks, threads, 0, rows, steps_of<T>(call, n),
+                    any_matrix(call, "y"));
+    });
+  });
+}
+
+const Registration kLayerNorm(norm_kernel("layernorm", run_layernorm, KASSAY_F32_INPUT));
+
+}  // namespace
+}  // namespace kassay::kernels::norm
