@@ -18,6 +18,30 @@ bool is_declared(const std::vector<Axis>& axes, const std::string& name) {
   });
 }
 
+// Whether some level of the axes has this setting. "with=a+b" has "with=b".
+bool is_in_a_level(const std::vector<Axis>& axes, const std::string& setting) {
+  const auto has_it = [&](const std::string& level) {
+    return std::ranges::any_of(split(level, ','), [&](const std::string& part) {
+      const bool both_add = part.starts_with("with=") && setting.starts_with("with=");
+      return both_add ? contains(split(part.substr(5), '+'), setting.substr(5)) : part == setting;
+    });
+  };
+  return std::ranges::any_of(axes, [&](const Axis& axis) {
+    if (axis.role != Role::Option) return false;
+    return std::ranges::any_of(axis.rarer, has_it) ||
+           std::ranges::any_of(axis.groups,
+                               [&](const Axis::Group& g) { return std::ranges::any_of(g, has_it); });
+  });
+}
+
+// An option whose only level is a parameter's fallback keeps the parameter there.
+bool keeps_a_fallback(const Op& op, const Axis& axis) {
+  if (axis.role != Role::Option || axis.groups.size() != 1 || !axis.rarer.empty()) return false;
+  return std::ranges::any_of(op.parameters, [&](const Knob& knob) {
+    return axis.groups.front() == Axis::Group{knob.name + "=" + knob.fallback};
+  });
+}
+
 // For an op that declares no sizes.
 Axis typical_sizes(const CaseList& list) {
   Axis axis = axis_of(Role::Model, {""});
@@ -136,10 +160,12 @@ std::vector<Axis> axes_of(const CaseList& list) {
   }
   axes.push_back(axis_of(Role::Pattern, names_of(op.patterns)));
   axes.insert(axes.end(), list.axes().begin(), list.axes().end());
+  std::erase_if(axes, [&](const Axis& axis) { return keeps_a_fallback(op, axis); });
   if (list.axes().empty()) axes.push_back(typical_sizes(list));
 
   const auto add_option = [&](const Axis::Group& all) {
-    if (all.size() > 1) axes.push_back(axis_of(Role::Option, all));
+    // The op may vary it together with others, as with the dtypes of K and V.
+    if (all.size() > 1 && !is_in_a_level(list.axes(), all.back())) axes.push_back(axis_of(Role::Option, all));
   };
   for (const auto* knobs : {&op.settings, &op.parameters}) {
     for (const Knob& knob : *knobs) {
