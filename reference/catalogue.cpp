@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <deque>
 #include <set>
 
@@ -67,7 +68,9 @@ std::vector<std::string> known_families() {
 
 bool matches(const std::string& pattern, const Entry& entry) {
   const Op& op = *entry.op;
-  if (!entry.listed) return pattern == op.name;
+  // Where a family is named after one of its ops, the name means that op.
+  const auto is_namesake = [&](const Op& other) { return other.name == pattern && other.family == pattern; };
+  if (!entry.listed || std::ranges::any_of(all_ops(), is_namesake)) return pattern == op.name;
   return pattern == "all" || pattern == op.family || fnmatch(pattern.c_str(), op.name.c_str(), 0) == 0;
 }
 
