@@ -5,29 +5,12 @@
 
 #include <array>
 
+#include "kassay/reference/attention/cases.h"
+
 namespace kassay::mla {
 namespace {
 
-class Cases {
- public:
-  Cases(CaseList& list, Suite suite) : list_(list), suite_(suite) {}
-
-  void bf16(const char* tag, const std::string& rest) { list_.add(suite_, tag, "bf16/" + rest); }
-  void f16(const char* tag, const std::string& rest) { list_.add(suite_, tag, "f16/" + rest); }
-  void both(const char* tag, const std::string& rest) {
-    bf16(tag, rest);
-    f16(tag, rest);
-  }
-  // Index arithmetic hardly depends on the dtype. More kernels take bf16, so it has two turns in three.
-  void either(const char* tag, const std::string& rest) {
-    turn_++ % 3 == 2 ? f16(tag, rest) : bf16(tag, rest);
-  }
-
- private:
-  CaseList& list_;
-  Suite suite_;
-  int turn_ = 0;
-};
+using attention::Cases;
 
 // `q` is the query tokens of each sequence.
 void list_numeric_edges(Cases& smoke, Cases& standard, int q) {
@@ -259,6 +242,80 @@ void list_merge_cases(CaseList& list) {
     full.bf16("huge", fmt::format("tokens=6,stride.{}=1073741832/normal", tensor));
   }
   full.bf16("huge", "tokens=8200,heads=128,splits=8,dtype.split_out=bf16/normal");
+}
+
+void list_fp8_cases(CaseList& list) {
+  Cases smoke(list, Suite::Smoke, "-e4m3fn"), standard(list, Suite::Standard, "-e4m3fn"),
+      full(list, Suite::Full, "-e4m3fn");
+  // gfx942 has only this type, so it has an edge of each kind too.
+  Cases fnuz(list, Suite::Smoke, "-e4m3fnuz");
+  declare_attention_axes(list, {"q=1,kv=130+67+0+1", "q=1,kv=321", "q=2+4,kv=66+33"});
+  smoke.both("typical", "kv=130+21/normal");
+  fnuz.bf16("typical", "kv=130+21,page=1/normal");
+  smoke.bf16("typical", "heads=128,kv=21,page=1/normal");
+  list.add(Suite::Smoke, "edge", "f16-e5m2/kv=40+9/normal");
+  smoke.either("edge", "kv=129+64+63+1/needle");
+  fnuz.bf16("edge", "q=1+4,kv=0+65,page=16/needle");
+  smoke.either("edge", "q=2+0+3,kv=49+5+2,page=48/needle");
+  smoke.either("edge", "q=3,kv=33,page=16,causal=0/needle");
+  smoke.either("edge", "kv=1+2+0+7,page=1,page_zero=1,lse_base=2,softmax_scale=0.1352/normal");
+  smoke.either("edge", "kv=9+0,without=lse/normal");
+  smoke.either("edge", "kv=9+0,empty_row=inf/normal");
+  fnuz.bf16("edge", "kv=35+9/magnitudes");
+  smoke.bf16("edge", "kv=9+35/magnitudes");
+  for (const char* pattern : {"extreme", "ramp", "sink", "specials", "shifted"})
+    smoke.either("edge", fmt::format("kv=70+9/{}", pattern));
+  smoke.either("edge", "heads=3,dim=37,v_dim=29,kv=67+5,page=5/normal");
+  smoke.either("edge", "kv=1100,dim=36/needle");
+  for (const char* layout : {"pad=16", "pad=1", "offset=2", "calls=2,graph=1"})
+    smoke.either("edge", fmt::format("kv=21+6,page=16,{}/normal", layout));
+
+  standard.both("typical", "heads=16,kv=8192x4/normal");
+  standard.bf16("typical", "heads=128,q=2,kv=3200+21,page=1/normal");
+  for (const char* pattern : {"needle", "sink", "repeated", "flat", "ramp"})
+    standard.either("edge", fmt::format("kv=8192+3/{}", pattern));
+
+  // The upper pages lie past 2^31 and 2^32 bytes, and page 2^24.
+  for (const Index spare : {58300, 116600})
+    full.bf16("huge", fmt::format("kv=700+130,spare={}/needle", spare));
+  full.bf16("huge", "kv=300+70,page=1,spare=16777216/needle");
+  full.bf16("huge", "heads=2,kv=5x65537,page=4,dim=18/normal");
+}
+
+void list_sparse_cases(CaseList& list) {
+  Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard), full(list, Suite::Full);
+  const auto fp8 = [](const char* dtype) { return fmt::format("dtype.kv={},with=kv_scale", dtype); };
+  list.vary(head_counts());
+  list.vary(axis_of(Axis::Role::Batch, {"kv=128+67+1+0,topk=128", "kv=256,topk=256", "kv=30+5+9,topk=192"}));
+  list.vary({Axis::Role::Option, {{""}, {fp8("e4m3fn")}, {fp8("e4m3fnuz"), fp8("e5m2")}}, {"page=1"}});
+  smoke.both("typical", "kv=128+70+21/normal");
+  smoke.bf16("typical", "heads=128,kv=64/normal");
+  smoke.both("typical", "kv=64+40," + fp8("e4m3fn") + "/normal");
+  smoke.bf16("edge", "kv=9+30,topk=64," + fp8("e4m3fnuz") + "/needle");
+  // Whole tiles of -1 come last, in the middle and first.
+  smoke.either("edge", "kv=65+3+20+0,topk=192/needle");
+  smoke.either("edge", "kv=1+2+3,topk=64,page=1,page_zero=1/normal");
+  smoke.either("edge", "kv=67+66,page=16/needle");
+  smoke.either("edge", "kv=9+0,topk=64,lse_base=2,empty_row=inf,softmax_scale=0.1352/normal");
+  smoke.either("edge", "kv=0+9,topk=64,without=lse/normal");
+  for (const char* pattern : {"extreme", "magnitudes", "ramp", "specials", "shifted"})
+    smoke.either("edge", fmt::format("kv=64+9/{}", pattern));
+  smoke.either("edge", "heads=3,dim=37,v_dim=29,kv=67+5,page=5/normal");
+  smoke.either("edge", "kv=1100+700,topk=2048,dim=36/needle");
+  for (const char* layout : {"pad=8", "pad=1", "offset=2", "calls=2,graph=1"})
+    smoke.either("edge", fmt::format("kv=21+6,topk=64,page=16,{}/normal", layout));
+
+  // DeepSeek-V3.2 picks 2,048 keys.
+  standard.both("typical", "heads=128,kv=2048x2+700/normal");
+  standard.bf16("typical", "heads=16,kv=2048x8," + fp8("e4m3fn") + "/normal");
+  standard.bf16("typical", "heads=16,kv=128x64/needle");
+  for (const char* pattern : {"needle", "sink", "repeated", "flat", "ramp"})
+    standard.either("edge", fmt::format("kv=2048+1000+3/{}", pattern));
+
+  // The upper slots lie past 2^31 bytes, 2^31 and 2^32 elements, and slot 2^24.
+  for (const Index spare : {1865000, 3729000, 7457000, 16777216})
+    full.bf16("huge", fmt::format("kv=128+70,spare={}/needle", spare));
+  full.bf16("huge", "heads=2,kv=5x65537,dim=18/normal");
 }
 
 }  // namespace kassay::mla

@@ -8,5 +8,7 @@ void list_decode_cases(CaseList& list);
 void list_prefill_cases(CaseList& list);
 void list_split_cases(CaseList& list);
 void list_merge_cases(CaseList& list);
+void list_fp8_cases(CaseList& list);
+void list_sparse_cases(CaseList& list);
 
 }  // namespace kassay::mla

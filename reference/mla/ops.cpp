@@ -1,13 +1,14 @@
 // Multi-head latent attention in its absorbed form, over a paged cache.
 #include <fmt/core.h>
 
-#include "kassay/reference/mla/bugs.h"
+#include "kassay/reference/attention/bugs.h"
+#include "kassay/reference/attention/conventions.h"
+#include "kassay/reference/attention/inputs.h"
+#include "kassay/reference/attention/oracle.h"
+#include "kassay/reference/attention/parameters.h"
+#include "kassay/reference/attention/places.h"
 #include "kassay/reference/mla/cases.h"
-#include "kassay/reference/mla/conventions.h"
-#include "kassay/reference/mla/inputs.h"
-#include "kassay/reference/mla/merge.h"
-#include "kassay/reference/mla/oracle.h"
-#include "kassay/reference/mla/places.h"
+#include "kassay/reference/mla/splits.h"
 #include "kassay/reference/support/input_error.h"
 
 namespace kassay {
@@ -27,10 +28,7 @@ const TensorDeclaration kSplitOut{
     "Attention over each split's keys alone, normalised. Ignored in an empty split."};
 const TensorDeclaration kSplitLse{"split_lse", {"f32"}, {"tokens", "S", "H"}, "The LSE of each split."};
 
-Knob lse_base() { return word_knob("lse_base", {"e", "2"}, "The base of the LSE."); }
-Knob empty_row() {
-  return word_knob("empty_row", {"-inf", "inf", "unwritten"}, "The lse of a row with no keys.");
-}
+using attention::empty_row, attention::lse_base;
 
 // A parameter that repeats an output's dimension: either gives the other.
 void tie(Problem& problem, const char* parameter, const char* dimension) {
@@ -56,7 +54,7 @@ void resolve_attention(Problem& problem) {
     throw InputError(fmt::format("v_dim is {}, but V is part of kv, whose rows have only {} columns",
                                  problem.dim("Dv"), problem.dim("D")));
   }
-  const mla::Batch checked(problem);
+  attention::check_attention(problem);
 }
 
 void resolve_split(Problem& problem) {
@@ -65,30 +63,33 @@ void resolve_split(Problem& problem) {
   if (!problem.parameters.has("tile")) problem.parameters.set("tile", problem.dim("H") <= 16 ? 64 : 16);
 }
 
-std::optional<Spans> live_attention(const Problem& problem, std::string_view tensor) {
-  if (tensor == "kv") return mla::Batch(problem).used_cache(problem.dim("D"));
-  if (tensor != "q" && !problem.outputs.contains(tensor)) return std::nullopt;
-  const Index owned_tokens = static_cast<Index>(problem.input("qo_indptr").at(problem.dim("B")));
-  return Spans{{0, owned_tokens * dense_strides(problem.type(tensor).shape).front()}};
+void generate_attention(CaseBuilder& b) {
+  const Index width = b.setting("dim");
+  // 1/√192 at 576, as in DeepSeek, so that a kernel that assumes 1/√D fails.
+  b.default_parameter("softmax_scale", round_to(DType::F32, std::sqrt(3 / static_cast<double>(width))));
+  b.default_parameter("v_dim", static_cast<double>(std::min<Index>(width - width / 9, 512)));
+  if (b.setting("v_dim") > width) {
+    throw InputError(fmt::format("v_dim is {}, but dim is only {}", b.setting("v_dim"), width));
+  }
+  attention::fill_attention_inputs(b);
 }
 
-double attention_flops(const Problem& problem) {
-  const mla::Batch batch(problem);
-  double pairs = 0;
-  for (const mla::Sequence& sequence : batch.sequences()) {
-    const auto keys = static_cast<double>(sequence.keys), tokens = static_cast<double>(sequence.tokens);
-    const double seeing = std::min(tokens, keys);
-    pairs += problem.parameters.flag("causal") ? seeing * (keys - (seeing - 1) / 2) : tokens * keys;
-  }
-  return 2 * pairs * static_cast<double>(problem.dim("H") * (problem.dim("D") + problem.dim("Dv")));
+// The order of the settings decides a case's input bits.
+void add_inputs(Op& op, const std::string& default_tokens) {
+  op.settings = attention::paged_settings(default_tokens, "64");
+  op.settings.insert(op.settings.begin(), integer_knob("heads", "16", "Query heads.", 1, 0x1p20));
+  op.settings.insert(
+      op.settings.end() - 1,
+      integer_knob("dim", "576",
+                   "D, the width of a row of q and kv. v_dim is then 8/9 of it, and at most 512.", 1, 4096));
+  op.patterns = attention::attention_patterns();
+  op.generate = generate_attention;
 }
 
 // All but the outputs and the cases.
 Op any_attention(const std::string& name) {
   Op op{.name = name, .family = "mla"};
-  op.domain =
-      "Finite inputs whose scores fp32 can tell apart. NaN in a row of q, or in a key that it sees, gives "
-      "NaN; a row that meets Inf is not judged.";
+  attention::declare_attention(op);
   op.slots = {{"T", {DType::BF16, DType::F16}}};
   op.inputs = {
       {"q", {"T"}, {"tokens", "H", "D"}, "The queries of all sequences, packed."},
@@ -104,18 +105,12 @@ Op any_attention(const std::string& name) {
       required(real_knob("softmax_scale", "", "Multiplies q·k. Cases use √(3/D).", 1e-30, 1e30)),
       flag_knob("causal", true, "Token i of Lq sees the keys up to L - Lq + i, of L."), lse_base(),
       integer_knob("v_dim", "", "Dv. The outputs' shapes give it; failing that it is 512 if D is 576.")};
-  op.conventions = {mla::kRoundWeights, mla::kRoundWeightSum};
-  op.allowances = {mla::kStepwise, kFlushSubnormals};
-  const std::string ties_away = Variant{mla::kRoundWeights.name, {}, Rounding::TiesAway}.name();
+  const std::string ties_away = Variant{attention::kRoundWeights.name, {}, Rounding::TiesAway}.name();
   op.presets = {{"aiter-2025", {ties_away}},
                 {"aiter-2026", {ties_away}},
-                {"flashmla", {mla::kRoundWeights.name}},
+                {"flashmla", {attention::kRoundWeights.name}},
                 {"flashinfer", {}, {}, {{"lse_base", "2"}}}};
   op.resolve = resolve_attention;
-  op.live = live_attention;
-  op.flops = attention_flops;
-  op.landmarks = mla::attention_landmarks;
-  op.explain = mla::explain_miscounts;
   return op;
 }
 
@@ -124,11 +119,16 @@ Op whole_attention(const std::string& name, const std::string& default_tokens) {
   op.formula = "out = softmax(softmax_scale · q·Kᵀ)·V, over the keys of each token's sequence";
   op.outputs = {kOut, kLse};
   op.parameters.push_back(empty_row());
-  op.conventions.push_back(mla::kRoundPartials);
+  op.conventions.push_back(attention::kRoundPartials);
   op.presets.push_back({"flashmla", {}, {}, {{"empty_row", "inf"}}});
-  op.presets.push_back({"flashinfer", {mla::kRoundPartials.name}});
-  set_oracle(op, mla::make_attention_oracle, mla::attention_bugs(false));
-  mla::add_attention_inputs(op, default_tokens);
+  op.presets.push_back({"flashinfer", {attention::kRoundPartials.name}});
+  add_inputs(op, default_tokens);
+  return op;
+}
+
+// The known bugs follow from the rest of the declaration.
+Op with_oracle(Op op) {
+  set_oracle(op, attention::make_attention_oracle, attention::attention_bugs(op));
   return op;
 }
 
@@ -144,6 +144,54 @@ Op prefill() {
   Op op = whole_attention("mla_prefill", "16");
   op.cases = mla::list_prefill_cases;
   op.bench_cases = {"bf16/heads=128,q=2048,kv=2048/normal"};
+  return op;
+}
+
+void add_scale(Op& op, Presence presence) {
+  op.inputs.push_back({"kv_scale", {"f32"}, {"1"}, "Multiplies kv, as K and as V.", presence});
+  op.conventions.push_back(attention::kRoundCache);
+}
+
+Op decode_fp8() {
+  Op op = whole_attention("mla_decode_fp8", "1");
+  op.formula = "mla_decode over kv_scale · kv";
+  op.slots.push_back({"Q", {DType::E4M3FN, DType::E4M3FNUZ, DType::E5M2}});
+  op.inputs[1].dtypes = {"Q"};
+  add_scale(op, Presence::Required);
+  op.presets = {{"flashmla", {attention::kRoundCache.name}, {}, {{"empty_row", "inf"}}}};
+  op.settings.push_back(attention::page_zero_setting());
+  op.cases = mla::list_fp8_cases;
+  op.bench_cases = {"bf16-e4m3fn/heads=16,kv=8192x64/normal"};
+  return op;
+}
+
+Op decode_sparse() {
+  Op op = whole_attention("mla_decode_sparse", "1");
+  op.formula =
+      "out = softmax(softmax_scale · q·Kᵀ)·V, over the rows of kv_scale · kv that each token's indices name";
+  op.inputs.resize(2);
+  op.inputs[1].dtypes = {"T", "e4m3fn", "e4m3fnuz", "e5m2"};
+  op.inputs.push_back(
+      {"indices",
+       {"i32"},
+       {"tokens", "topk"},
+       "Each token's keys, as page · page_size + offset. -1 is skipped, and a repeat counts again."});
+  add_scale(op, Presence::Optional);
+  std::erase_if(op.parameters, [](const Knob& knob) { return knob.name == "causal"; });
+  op.presets = {{"flashmla", {attention::kRoundCache.name}, {}, {{"empty_row", "inf"}}}};
+  std::erase_if(op.settings, [](const Knob& knob) {
+    return knob.name == "q" || knob.name == "kv" || knob.name == "spare";
+  });
+  op.settings.insert(
+      op.settings.end(),
+      {integers_knob("kv", "200",
+                     "For each token, how many of its indices are not -1, as in 128+70 or 2048x8."),
+       integer_knob("topk", "", "Indices of each token; by default the largest of kv.", 0, 0x1p24),
+       integer_knob("spare", "2", "Unused slots between the lower half of those in use and the upper.", 0,
+                    0x1p30),
+       attention::page_zero_setting()});
+  op.cases = mla::list_sparse_cases;
+  op.bench_cases = {"bf16/heads=128,kv=2048x64/normal"};
   return op;
 }
 
@@ -166,14 +214,15 @@ Op decode_split() {
                                        {"aiter-2025", {}, {}, {{"causal", "0"}}},
                                        {"aiter-2026", {}, {}, aiter},
                                        {"flashmla", {}, {}, {{"lse_base", "2"}}},
-                                       {"flashinfer", {mla::kRoundWeightSum.name}}});
+                                       {"flashinfer", {attention::kRoundWeightSum.name}}});
   op.resolve = resolve_split;
-  set_oracle(op, mla::make_split_oracle, mla::attention_bugs(true));
+  set_oracle(op, mla::make_split_oracle, attention::attention_bugs(op));
   op.pin_for_golden = [](Values& parameters) {
     if (!parameters.has("partition") || parameters.word("partition") == "any")
       parameters.set("partition", "contiguous");
   };
-  mla::add_attention_inputs(op, "1");
+  add_inputs(op, "1");
+  op.settings.push_back(integer_knob("splits", "4", "S.", 1, 0x1p17));
   op.cases = mla::list_split_cases;
   op.bench_cases = {"bf16/heads=16,kv=8192x64,splits=2/normal"};
   return op;
@@ -221,13 +270,10 @@ Op merge() {
   op.outputs = {kOut, kLse};
   Knob split_base = word_knob("split_lse_base", {"e", "2"}, "The base of split_lse, if not lse_base.");
   split_base.fallback.clear();
-  op.parameters = {
-      lse_base(), split_base,
-      word_knob("empty_split", {"-inf", "inf"}, "With inf, +Inf marks an empty split as -Inf does."),
-      empty_row()};
-  op.conventions = {mla::kRoundOnce};
-  op.allowances = {mla::kStepwiseMerge};
-  const std::vector once{mla::kRoundOnce.name};
+  op.parameters = {lse_base(), split_base, attention::empty_split(), empty_row()};
+  op.conventions = {attention::kRoundOnce};
+  op.allowances = {attention::kStepwiseMerge};
+  const std::vector once{attention::kRoundOnce.name};
   op.presets = {{"aiter-2025", once},
                 {"aiter-2026", once},
                 {"flashmla", once, {}, {{"split_lse_base", "2"}, {"empty_row", "inf"}}},
@@ -235,9 +281,9 @@ Op merge() {
                 {"vllm", once, {}, {{"empty_split", "inf"}}}};
   op.resolve = resolve_merge;
   op.live = live_merge;
-  op.landmarks = mla::merge_landmarks;
-  set_oracle(op, mla::make_merge_oracle, mla::merge_bugs());
-  mla::add_merge_inputs(op);
+  op.landmarks = attention::merge_landmarks;
+  set_oracle(op, attention::make_merge_oracle, attention::merge_bugs(op));
+  attention::add_merge_inputs(op);
   op.cases = mla::list_merge_cases;
   op.bench_cases = {"bf16/tokens=256,heads=128,splits=8/normal"};
   return op;
@@ -246,7 +292,8 @@ Op merge() {
 }  // namespace
 
 void add_mla_ops(std::vector<Op>& ops) {
-  ops.insert(ops.end(), {decode(), prefill(), decode_split(), merge()});
+  ops.insert(ops.end(), {with_oracle(decode()), with_oracle(prefill()), decode_split(), merge(),
+                         with_oracle(decode_fp8()), with_oracle(decode_sparse())});
 }
 
 }  // namespace kassay

@@ -44,8 +44,10 @@ std::vector<Shape> readings(const TensorDeclaration& tensor, Shape given, bool r
   const std::size_t at = rank_axis ? 1 : 0;
   std::vector<Shape> shapes;
   if (const auto unit = std::ranges::find(tensor.dims, "1");
-      unit != tensor.dims.end() && given.size() + 1 == rank) {
-    shapes.push_back(with_rank(given, rank, unit - tensor.dims.begin()));
+      unit != tensor.dims.end() && given.size() < rank) {
+    // A cache [pages, page_size, 1, D] may also come as [slots, D].
+    const bool is_flat = given.size() + 1 < rank && !given.empty();
+    shapes.push_back(with_rank(given, rank, is_flat ? given.size() - 1 : unit - tensor.dims.begin()));
   }
   shapes.push_back(with_rank(given, rank, at));
   while (!given.empty() && given.back() == 1) {

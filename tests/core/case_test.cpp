@@ -118,6 +118,7 @@ TEST_CASE("a strided view reads by logical index") {
 TEST_CASE("ops are selected by name, family and glob") {
   CHECK(select_ops({"allreduce"}) == select_ops({"all_reduce*"}));
   CHECK(select_ops({"gelu*mul", "silu", "silu"}).size() == 3);
+  CHECK(select_ops({"attention"}) == std::vector{&find_op("attention")});
   CHECK(select_ops({"all"}).size() == all_ops().size());
   CHECK_MENTIONS(refusal_of([] { select_ops({"activations"}); }), "did you mean 'activation'");
 }

@@ -21,7 +21,7 @@ file(GLOB emulated_sources CONFIGURE_DEPENDS ${patterns})
 
 # They see the plugin header and nothing of the oracle. Fusing a multiply and an add is each one's own choice.
 add_library(detection_specimens OBJECT)
-kassay_sources(detection_specimens framework/formats.cpp framework/specimen.cpp ${host_sources})
+kassay_sources(detection_specimens framework/formats.cpp framework/specimen.cpp framework/sums.cpp ${host_sources})
 target_include_directories(detection_specimens PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(detection_specimens PUBLIC kassay_plugin)
 kassay_numeric(detection_specimens)

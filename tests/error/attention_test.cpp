@@ -147,10 +147,11 @@ TEST_CASE("attention holds tiles on a truncating matrix unit, and predicts their
     for (const Index keys : {2, 3, 300}) {
       const std::vector<double> kv = draw.normals(keys * kWidth, t), q = draw.normals(kRows * kWidth, t);
       const Tensor cache = Tensor::from_values({t, {keys, kWidth}}, kv);
-      attention::Queries queries{q, std::vector<Index>(kRows, keys)};
+      attention::Queries queries{q, Spans(kRows, {0, keys})};
       for (Index j = 0; j < keys; ++j) queries.cache_rows.push_back(j);
-      const auto rows =
-          attention::attend({&cache, kWidth, 0, kWidth, kScale, {t, Rounding::NearestEven, {}}}, queries);
+      const auto rows = attention::attend(
+          {{&cache, kWidth}, {&cache, kWidth}, 0, kWidth, kScale, 0, {t, Rounding::NearestEven, {}}},
+          queries);
       for (Index i = 0; i < kRows; ++i) {
         const Online got = attend_in_tiles(std::span(q).subspan(i * kWidth, kWidth), kv, kScale, Rounder(t));
         lses.add(rows[i].lse, got.lse);

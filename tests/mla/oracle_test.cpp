@@ -170,7 +170,9 @@ TEST_CASE("the exact answer passes every smoke case, and none is weak") {
       const Problem problem = instantiate(c, 0);
       const Verdict verdict = judge_values(problem, exact_outputs(problem));
       CHECK_MESSAGE(verdict.ok(), verdict.reason());
-      CHECK(verdict.conventions.size() == op->conventions.size());
+      // round-cache moves the answer itself.
+      const bool may_round_cache = op->find_tensor("kv_scale") != nullptr;
+      CHECK(verdict.conventions.size() >= op->conventions.size() - (may_round_cache ? 1 : 0));
       for (const OutputFigures& output : verdict.outputs) {
         CHECK_MESSAGE(!output.weak(), output.name);
       }

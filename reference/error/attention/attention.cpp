@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "kassay/reference/error/matrix_unit.h"
 #include "kassay/reference/support/product.h"
@@ -55,26 +57,40 @@ Doubles group_norms(const ConstPart<double>& rows, double min_normal) {
 }
 
 // Where subnormals are lost, they count as so large that the relative error of a score covers them.
-Doubles operand_norms(const ConstPart<double>& rows, const Arithmetic& arithmetic) {
-  Doubles norms = group_norms(rows, arithmetic.min_normal);
-  if (!arithmetic.rounds.flushes) return norms;
-  return norms + group_norms(subnormals(rows, arithmetic.min_normal) * (2 / dot_error(rows.cols())), 0);
+Doubles operand_norms(const ConstPart<double>& rows, double min_normal, bool flushes) {
+  Doubles norms = group_norms(rows, min_normal);
+  if (!flushes) return norms;
+  return norms + group_norms(subnormals(rows, min_normal) * (2 / dot_error(rows.cols())), 0);
 }
 
-// Where NaN and infinities first appear in a list of rows.
-struct NonFinite {
-  static constexpr Index kNowhere = std::numeric_limits<Index>::max();
-  Index nan = kNowhere, any = kNowhere;
+// Of a number that is not finite. The later outweighs the earlier.
+enum class Flaw : std::uint8_t { None, Infinite, NaN };
 
-  // Notes the row if it is not finite, and then zeroes it so that it cannot reach other rows' results.
-  void remove(std::span<double> row, Index position) {
-    const Eigen::Map<Eigen::ArrayXd> values(row.data(), std::ssize(row));
-    if (std::isfinite(values.sum())) return;
-    any = std::min(any, position);
-    if (values.isNaN().any()) nan = std::min(nan, position);
-    std::ranges::fill(row, 0);
-  }
-};
+bool is_finite(std::span<const double> row) {
+  return std::isfinite(Eigen::Map<const Eigen::ArrayXd>(row.data(), std::ssize(row)).sum());
+}
+
+Flaw flaw_of(double x) { return std::isnan(x) ? Flaw::NaN : std::isinf(x) ? Flaw::Infinite : Flaw::None; }
+
+// Zeroes a row that has a flaw, so that it cannot reach other rows' results.
+Flaw remove_flaw(std::span<double> row) {
+  if (is_finite(row)) return Flaw::None;
+  Flaw worst = Flaw::Infinite;
+  for (double& x : row) worst = std::max(worst, flaw_of(std::exchange(x, 0)));
+  return worst;
+}
+
+// Moves the keys that come before every row's window to the end, so that work begins at the first that
+// counts.
+Queries from_first_visible(Queries queries) {
+  Index first = std::ssize(queries.cache_rows);
+  for (const Span& seen : queries.visible)
+    first = seen.begin < seen.end ? std::min(first, seen.begin) : first;
+  for (Span& seen : queries.visible)
+    seen = seen.begin < seen.end ? Span{seen.begin - first, seen.end - first} : Span{0, 0};
+  std::ranges::rotate(queries.cache_rows, queries.cache_rows.begin() + first);
+  return queries;
+}
 
 // Each thread keeps its own: faulting in fresh pages for every block would hold the others up.
 struct KeyTables {
@@ -88,11 +104,13 @@ class Block {
  public:
   Block(const Attention& attention, Queries queries, KeyTables& tables)
       : a_(attention),
-        queries_(std::move(queries)),
+        queries_(from_first_visible(std::move(queries))),
         rows_(std::ssize(queries_.visible)),
-        keys_(std::ranges::max(queries_.visible)),
-        tile_(std::min(kKeyTile, std::max<Index>(keys_, 1)), a_.width),
-        bad_queries_(rows_),
+        keys_(std::ranges::max(queries_.visible, {}, &Span::end).end),
+        v_in_k_(a_.v == a_.k),
+        k_tile_(std::clamp<Index>(keys_, 1, kKeyTile), a_.k.width),
+        v_tile_(v_in_k_ ? 0 : k_tile_.rows(), a_.v.width),
+        query_flaws_(rows_),
         weights_(tables.weights),
         bounds_(tables.bounds),
         variances_(tables.variances),
@@ -102,72 +120,132 @@ class Block {
     score();
     weigh();
     sum_values();
+    if (a_.measures_alignment) measure_alignment();
     const double overlap = value_overlap();
-    for (Index key = keys_; key < std::ssize(queries_.cache_rows); ++key) read_key(key, 0);
+    for (Index key = keys_; key < std::ssize(queries_.cache_rows); ++key) {
+      read_key(key, 0);
+      if (!v_in_k_) read_value(key, 0);
+    }
     std::vector<AttendedRow> rows;
     for (Index i = 0; i < rows_; ++i) rows.push_back(finish_row(i, overlap));
     return rows;
   }
 
  private:
+  // In the units of the values that the cache stands for.
+  [[nodiscard]] double min_normal_of(const Cache& cache) const {
+    return a_.arithmetic.min_normal * (a_.arithmetic.rounds.cache ? 1 : cache.scale);
+  }
+
+  void read(const Cache& cache, Index key, std::span<double> row) const {
+    cache.tensor->read(queries_.cache_rows[key] * cache.width, row);
+    if (cache.scale == 1) return;
+    for (double& x : row) x *= cache.scale;
+    if (!a_.arithmetic.rounds.cache) return;
+    for (double& x : row) x = a_.arithmetic.round(static_cast<float>(x));
+  }
+
   void read_key(Index key, Index slot) {
-    const std::span<double> row(&tile_(slot, 0), a_.width);
-    a_.kv->read(queries_.cache_rows[key] * a_.width, row);
-    bad_keys_.remove(row, key);
+    const std::span<double> row(&k_tile_(slot, 0), a_.k.width);
+    read(a_.k, key, row);
+    if (const Flaw flaw = remove_flaw(row); flaw != Flaw::None) key_flaws_[key] = flaw;
   }
 
-  ConstPart<double> read_keys(Index first, Index count) {
-    for (Index j = 0; j < count; ++j) read_key(first + j, j);
-    return tile_.topRows(count);
+  // A flaw in V reaches only its own column.
+  void read_value(Index key, Index slot) {
+    if (v_in_k_) return read_key(key, slot);
+    const std::span<double> row(&v_tile_(slot, 0), a_.v.width);
+    read(a_.v, key, row);
+    if (is_finite(row)) return;
+    std::vector<Flaw>& flaws = value_flaws_[key];
+    flaws.clear();
+    for (double& x : row.subspan(a_.first_value, a_.values)) {
+      if (flaws.emplace_back(flaw_of(x)) != Flaw::None) x = 0;
+    }
   }
 
-  [[nodiscard]] ConstPart<double> values_of(const ConstPart<double>& keys) const {
-    return keys.middleCols(a_.first_value, a_.values);
+  // Of the first slots.
+  [[nodiscard]] ConstPart<double> values_read(Index count) const {
+    return (v_in_k_ ? k_tile_ : v_tile_).block(0, a_.first_value, count, a_.values);
   }
+
+  // -Inf if the row has none.
+  [[nodiscard]] double sink_of(Index i) const {
+    return queries_.sinks.empty() ? -kInfinity : queries_.sinks[i];
+  }
+  // As for any logit, a change of base must not overflow.
+  [[nodiscard]] bool sink_in_domain(Index i) const { return sink_of(i) < kF32Max / 2; }
 
   // s = scale · q·k
   void score() {
+    const Index depth = a_.k.width;
+    const bool flushes = a_.arithmetic.rounds.flushes;
     for (Index i = 0; i < rows_; ++i)
-      bad_queries_[i].remove({&queries_.q[i * a_.width], std::size_t(a_.width)}, 0);
-    const Eigen::Map<Doubles> by_row(queries_.q.data(), rows_, a_.width);
-    const Doubles q = by_row.transpose(), q_norms = operand_norms(by_row, a_.arithmetic).transpose();
+      query_flaws_[i] = remove_flaw({&queries_.q[i * depth], std::size_t(depth)});
+    const Eigen::Map<Doubles> by_row(queries_.q.data(), rows_, depth);
+    const Doubles q = by_row.transpose(),
+                  q_norms = operand_norms(by_row, a_.arithmetic.min_normal, flushes).transpose();
     Doubles& scratch = tables_.products;
-    weights_.resize(rows_, keys_);
-    bounds_.resize(rows_, keys_);
-    variances_.setZero(rows_, keys_);
-    v_norms_.resize(keys_);
+    const Index columns = keys_ + (queries_.sinks.empty() ? 0 : 1);
+    weights_.resize(rows_, columns);
+    bounds_.resize(rows_, columns);
+    variances_.setZero(rows_, columns);
+    v_norms_.resize(columns);
     for (Index first = 0; first < keys_; first += kKeyTile) {
       const Index count = std::min(kKeyTile, keys_ - first);
-      const ConstPart<double> k = read_keys(first, count);
+      for (Index j = 0; j < count; ++j) read_key(first + j, j);
+      const ConstPart<double> k = k_tile_.topRows(count);
       weights_.middleCols(first, count) = a_.scale * dot_products(q, k, scratch);
       // Through f32 and back, so that a product past its range gives an infinite bound.
       bounds_.middleCols(first, count) =
-          dot_products(q_norms, operand_norms(k, a_.arithmetic), scratch).cast<float>() *
+          dot_products(q_norms, operand_norms(k, min_normal_of(a_.k), flushes), scratch).cast<float>() *
           static_cast<float>(a_.scale);
       if (a_.arithmetic.rounds.stepwise) {
         variances_.middleCols(first, count) =
             (a_.scale * a_.scale * dot_products(q.cwiseAbs2(), k.cwiseAbs2(), scratch)).cast<float>();
       }
-      for (Index j = 0; j < count; ++j) v_norms_[first + j] = values_of(k).row(j).squaredNorm();
+      for (Index j = 0; j < count && !v_in_k_; ++j) read_value(first + j, j);
+      for (Index j = 0; j < count; ++j) v_norms_[first + j] = values_read(count).row(j).squaredNorm();
     }
   }
 
   // p = softmax(s), and 0 for masked keys
   void weigh() {
-    SoftmaxModel model(a_.arithmetic, a_.width);
+    SoftmaxModel model(a_.arithmetic, a_.k.width, a_.cap);
     softmax_.resize(rows_);
     for (Index i = 0; i < rows_; ++i) {
-      std::size_t seen = queries_.visible[i];
-      if (seen > 0) {
-        softmax_[i] = model.apply(
-            {{&weights_(i, 0), seen}, {&bounds_(i, 0), seen}, {&variances_(i, 0), seen}, v_norms_});
-      }
-      if (!softmax_[i].in_domain) seen = 0;
-      const Index masked = keys_ - static_cast<Index>(seen);
-      weights_.row(i).tail(masked).setZero();
-      bounds_.row(i).tail(masked).setZero();
-      variances_.row(i).tail(masked).setZero();
+      const auto [begin, end] = queries_.visible[i];
+      softmax_[i] = weigh_row(model, i);
+      const Index masked = weights_.cols() - (softmax_[i].in_domain ? end : begin);
+      const auto mask = [&, before = begin](auto& table) {
+        std::fill_n(table.row(i).data(), before, 0);
+        std::fill_n(table.row(i).data() + table.cols() - masked, masked, 0);
+      };
+      mask(weights_);
+      mask(bounds_);
+      mask(variances_);
     }
+  }
+
+  // A sink is one more key, whose value is zero. It borrows the column after the row's last.
+  Softmax weigh_row(SoftmaxModel& model, Index i) {
+    if (!sink_in_domain(i)) return {.in_domain = false};
+    const auto [begin, end] = queries_.visible[i];
+    const bool has_sink = sink_of(i) > -kInfinity;
+    const std::size_t size = end - begin + (has_sink ? 1 : 0);
+    if (size == 0) return {.lse = exactly(-kInfinity)};
+    const KeyRow row{{&weights_(i, begin), size},
+                     {&bounds_(i, begin), size},
+                     {&variances_(i, begin), size},
+                     {&v_norms_[begin], size},
+                     has_sink};
+    if (!has_sink) return model.apply(row);
+    row.weight.back() = sink_of(i);
+    row.bound.back() = row.variance.back() = 0;
+    const double borrowed = std::exchange(v_norms_[end], 0);
+    const Softmax softmax = model.apply(row);
+    v_norms_[end] = borrowed;
+    return softmax;
   }
 
   // y = Σ p·v, and beside it Σ bound·|v| and Σ variance·v²
@@ -194,13 +272,14 @@ class Block {
   }
 
   void add_tile(Index first, Index count) {
-    const ConstPart<double> v = values_of(read_keys(first, count));
+    for (Index j = 0; j < count; ++j) read_value(first + j, j);
+    const ConstPart<double> v = values_read(count);
     // Copied, because rows that lie a power of two apart evict each other from the cache.
     tables_.products = weights_.middleCols(first, count);
     multiply<double>(tables_.products, v, Product::Add, y_);
     peak_ = peak_.cwiseMax(y_.cwiseAbs());
     if (a_.arithmetic.rounds.flushes)
-      multiply<double>(tables_.products, subnormals(v, a_.arithmetic.min_normal), Product::Add, lost_);
+      multiply<double>(tables_.products, subnormals(v, min_normal_of(a_.v)), Product::Add, lost_);
 
     // Errors are summed in f32, on values scaled into its range and raised clear of its subnormals.
     const double unit = std::sqrt(*std::max_element(&v_norms_[first], &v_norms_[first] + count));
@@ -218,13 +297,32 @@ class Block {
     variance_ += sum.cast<double>() * (unit * unit);
   }
 
+  // The variance of the mean of error · sign(y) / σ over a row, from the errors of its weights. Key j moves
+  // that mean by its weight's error times the mean of v · sign(y) / σ. It is 1/Dv for unrelated columns.
+  void measure_alignment() {
+    const Doubles signs = y_.binaryExpr(variance_, [](double y, double variance) {
+      return variance > 0 ? std::copysign(1 / std::sqrt(variance), y) : 0;
+    });
+    const Doubles directions = signs.transpose() / static_cast<double>(a_.values);
+    alignments_.assign(rows_, 0);
+    for (Index first = 0; first < keys_; first += kKeyTile) {
+      const Index count = std::min(kKeyTile, keys_ - first);
+      for (Index j = 0; j < count; ++j) read_value(first + j, j);
+      const auto moves = dot_products(directions, values_read(count), tables_.products);
+      for (Index i = 0; i < rows_; ++i) {
+        for (Index j = 0; j < count; ++j)
+          alignments_[i] += variances_(i, first + j) * moves(i, j) * moves(i, j);
+      }
+    }
+  }
+
   // The mean squared cosine between two keys' values, from a sample: 1/Dv for unrelated columns, and 1 for
   // constant values, whose columns all get the same error.
   double value_overlap() {
     const Index count = std::min<Index>(keys_, 16);
     if (count < 2) return 1;
-    for (Index j = 0; j < count; ++j) read_key(j * (keys_ - 1) / (count - 1), j);
-    Doubles v = values_of(tile_.topRows(count));
+    for (Index j = 0; j < count; ++j) read_value(j * (keys_ - 1) / (count - 1), j);
+    Doubles v = values_read(count);
     for (Index c = 0; c < v.cols(); ++c) v.col(c).normalize();
     for (Index j = 0; j < count; ++j) v.row(j).normalize();
     const Doubles cosines = dot_products(v.transpose(), v, tables_.products);
@@ -233,18 +331,21 @@ class Block {
 
   [[nodiscard]] AttendedRow finish_row(Index i, double overlap) const {
     const Extent extent{1, a_.values};
-    const Index seen = queries_.visible[i];
+    const Span seen = queries_.visible[i];
     AttendedRow row;
-    if (seen == 0) {
-      row.out = filled(extent, exactly(0));
+    if (seen.end == 0) {
+      if (!softmax_[i].in_domain) return {filled(extent, unjudged()), unjudged()};
+      row = {filled(extent, exactly(0)), softmax_[i].lse};
     } else {
-      const auto keys = static_cast<double>(seen);
-      if (bad_queries_[i].nan == 0 || bad_keys_.nan < seen) return {filled(extent, kMustBeNaN), kAnyValue};
-      if (bad_queries_[i].any == 0 || bad_keys_.any < seen || !softmax_[i].in_domain ||
-          largest_value_ * keys > kF32Max)
+      const auto keys = static_cast<double>(seen.end - seen.begin);
+      Flaw flaw = query_flaws_[i];
+      for (auto at = key_flaws_.lower_bound(seen.begin); at != key_flaws_.end() && at->first < seen.end; ++at)
+        flaw = std::max(flaw, at->second);
+      if (flaw == Flaw::NaN) return {filled(extent, kMustBeNaN), kAnyValue};
+      if (flaw == Flaw::Infinite || !softmax_[i].in_domain || largest_value_ * keys > kF32Max)
         return {filled(extent, unjudged()), unjudged()};
       // fp32 may flush each product and each sum, a value may be subnormal, and so may a rounded partial.
-      const double flushing = 2 * kF32MinNormal * keys + kSubnormalCut * a_.arithmetic.min_normal +
+      const double flushing = 2 * kF32MinNormal * keys + kSubnormalCut * min_normal_of(a_.v) +
                               (a_.arithmetic.rounds.partials ? a_.arithmetic.underflow : 0);
       row.out = Value::of(extent, [y = &y_(i, 0), radius = &radius_(i, 0), lost = &lost_(i, 0), flushing](
                                       Index c) { return around(y[c], radius[c] + lost[c] + flushing); });
@@ -253,11 +354,26 @@ class Block {
       if (softmax_[i].noise_is_linear) predict_noise(i, flushing, overlap, row);
     }
     // A matrix unit multiplies masked keys by zero, which does not remove a NaN.
-    if (bad_keys_.any != NonFinite::kNowhere || bad_queries_[i].any == 0) {
+    if (!key_flaws_.empty() || query_flaws_[i] != Flaw::None) {
       row.out = row.out.replaced([](Index, Interval y) { return or_nan(y); });
       row.lse = or_nan(row.lse);
     }
+    if (!value_flaws_.empty()) row.out = with_value_flaws(row.out, seen);
     return row;
+  }
+
+  [[nodiscard]] Value with_value_flaws(const Value& out, Span seen) const {
+    std::vector<Flaw> met(a_.values), anywhere(a_.values);
+    for (const auto& [key, flaws] : value_flaws_) {
+      for (Index c = 0; c < a_.values; ++c) {
+        anywhere[c] = std::max(anywhere[c], flaws[c]);
+        if (key >= seen.begin && key < seen.end) met[c] = std::max(met[c], flaws[c]);
+      }
+    }
+    return out.replaced([&](Index c, Interval y) {
+      if (met[c] != Flaw::None) return met[c] == Flaw::NaN ? kMustBeNaN : unjudged();
+      return anywhere[c] == Flaw::None ? y : or_nan(y);
+    });
   }
 
   void predict_noise(Index i, double flushing, double overlap, AttendedRow& row) const {
@@ -300,19 +416,26 @@ class Block {
         common_share + (1 - common_share) * std::sqrt(1 / softmax.independent_keys + 2 * overlap);
     row.freedom = std::max(1 / (norm * norm), 1.0);
     row.kinship = softmax.kinship;
+    if (alignments_.empty()) return;
+    // The other errors of a column are its own, or are shared no more than those of the weights.
+    const double along =
+        common_share + (1 - common_share) * (alignments_[i] + 1 / static_cast<double>(a_.values));
+    row.aligned = at_most(along * std::sqrt(row.freedom), 1);
   }
 
   const Attention& a_;
   Queries queries_;
   Index rows_, keys_;
-  Doubles tile_;
-  std::vector<NonFinite> bad_queries_;
-  NonFinite bad_keys_;
+  bool v_in_k_;
+  Doubles k_tile_, v_tile_;
+  std::vector<Flaw> query_flaws_;
+  std::map<Index, Flaw> key_flaws_;
+  std::map<Index, std::vector<Flaw>> value_flaws_;  // of each column
 
   Doubles& weights_;
   Floats &bounds_, &variances_;
   KeyTables& tables_;
-  std::vector<double> v_norms_;
+  std::vector<double> v_norms_, alignments_;
   std::vector<Softmax> softmax_;
 
   Doubles y_, radius_, variance_;  // [rows, values], as are the next two

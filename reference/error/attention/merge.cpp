@@ -89,6 +89,22 @@ Value weighted_sum(const Value& weights, std::span<const double> values, const R
   });
 }
 
+Value as_interpolation(const Value& sum, const Value& weights, std::span<const double> values) {
+  if (!weights.ordinary()) return sum;
+  // The difference, the product and the sum are rounded.
+  const double doubt = at_least(radius(weights[0]), radius(weights[1])) + 3 * kU;
+  return sum.replaced([doubt, a = values.data(), b = &values[sum.size()]](Index c, Interval y) {
+    const double size = std::fabs(a[c]) + std::fabs(b[c]);
+    return size <= kF32Max ? widened(y, 0, doubt * size) : y;
+  });
+}
+
+Interval as_interpolation(Interval total, std::span<const double> logits) {
+  // The difference, the two steps of log sigmoid that have its size, and a change of base.
+  const double error = 4 * kU * (std::fabs(logits[0]) + std::fabs(logits[1]));
+  return std::isfinite(radius(total)) ? widened(total, 0, error) : total;
+}
+
 Value with_stored_parts(const Value& whole, std::span<const double> weights, std::span<const double> parts,
                         DType type, Rounding mode) {
   const Format& format = format_of(type);

@@ -21,6 +21,12 @@ Value softmax_weights(std::span<const double> logits, Interval total, const Roun
 // Σ weights[s] · values[s, :], in any order. NaN gives NaN, and what an infinity reaches is unjudged.
 Value weighted_sum(const Value& weights, std::span<const double> values, const RoundingPoint& step);
 
+// A weighted_sum of two rows may instead be a + w·(b - a), or take one weight as 1 minus the other. Its error
+// then follows both values, however small the weight of one.
+Value as_interpolation(const Value& sum, const Value& weights, std::span<const double> values);
+// And their log_sum_exp may be a - log sigmoid(a - b), whose error follows both logits.
+Interval as_interpolation(Interval total, std::span<const double> logits);
+
 // `whole`, as an exact merge of a kernel's own `parts` gives it when those were stored in `type`.
 Value with_stored_parts(const Value& whole, std::span<const double> weights, std::span<const double> parts,
                         DType type, Rounding mode);

@@ -39,7 +39,7 @@ Arithmetic::Arithmetic(DType type, Rounding mode, Roundings roundings)
     : rounds(roundings),
       round(type, mode),
       truncates(mode == Rounding::Truncate),
-      roundoff(RoundingPoint(Rounds::Blind, type, mode).relative_error()),
+      roundoff(at_least(RoundingPoint(Rounds::Blind, type, mode).relative_error(), kU)),
       min_normal(format_of(type).min_normal),
       underflow(std::max(min_normal * roundoff, kF32MinNormal)) {}
 
@@ -48,8 +48,12 @@ Softmax SoftmaxModel::apply(const KeyRow& row) {
     scratch->resize(row.weight.size());
   }
   auto p = array(row.weight);
+  if (cap_ > 0) cap_scores(row);
+  // A sink may be -Inf, or so low that its own error would be huge.
+  if (row.ends_in_sink) row.weight.back() = at_least(row.weight.back(), p.maxCoeff() + kNegligibleLog);
   const double top = p.maxCoeff();
   bound_scores(row, top);
+  if (cap_ > 0) bound_cap(row);
 
   const bool flat = p.minCoeff() == top;
 
@@ -76,6 +80,45 @@ Softmax SoftmaxModel::apply(const KeyRow& row) {
   predict_noise(row, result);
   predict_drift(row, result);
   return result;
+}
+
+// s ← cap · tanh(s / cap). What the products have lost passes through the slope of tanh.
+void SoftmaxModel::cap_scores(const KeyRow& row) {
+  const std::size_t keys = row.keys();
+  auto tanh = array(std::span(growth_).first(keys));
+  tanh =
+      1 -
+      2 / (1 + (array(row.weight.first(keys)) * (2 / cap_)).max(kNegligibleLog).min(-kNegligibleLog).exp());
+  const double relative =
+      dot_error(depth_) / 2 + (arithmetic_.rounds.stepwise ? 2 * arithmetic_.roundoff : 0);
+  for (std::size_t j = 0; j < keys; ++j) {
+    const double t = growth_[j], reach = row.bound[j] + std::fabs(row.weight[j]);
+    // Over a distance d the slope grows by at most exp(2d), which is under 1 + 4d while d is under 1/2.
+    const double distance = relative * reach / cap_;
+    const double slope = distance < 0.5 ? at_most((1 - t * t) * (1 + 4 * distance), 1) : 1;
+    row.weight[j] = cap_ * t;
+    // bound_scores adds the score to this again.
+    row.bound[j] = static_cast<float>(at_least(slope * reach - std::fabs(row.weight[j]), 0));
+    row.variance[j] *= static_cast<float>(slope * slope);
+  }
+}
+
+// The error of the cap itself.
+void SoftmaxModel::bound_cap(const KeyRow& row) {
+  // As 1 - 2/(1 + exp 2x), tanh has an absolute error: exp's at a slope of 1/2, an addition and a division.
+  const double absolute = cap_ * (kMathError / 2 + 2 * (kMathError + kU));
+  // Three roundings of x, 2.35 for exp's range reduction, and the product with the cap: x·tanh'(x) ≤ tanh(x).
+  const double relative = 7 * kU;
+  // The error of tanh.approx may be at its largest for every key.
+  const double approximate = arithmetic_.rounds.fast_tanh ? kFastTanhError : 0;
+  // Stepwise: the quotient, tanh and the product.
+  const double stepwise = arithmetic_.rounds.stepwise ? arithmetic_.roundoff : 0;
+  for (std::size_t j = 0; j < row.keys(); ++j) {
+    const double score = std::fabs(row.weight[j]), fp32 = absolute + relative * score;
+    score_bound_[j] += fp32 + (approximate + 3 * stepwise) * score;
+    score_variance_[j] +=
+        square(fp32) / 3 + (square(approximate) + 3 * kRoundingVariance * square(stepwise)) * square(score);
+  }
 }
 
 // The error of each exponent, which is also the relative error of its exponential.
@@ -223,12 +266,22 @@ void SoftmaxModel::predict_drift(const KeyRow& row, Softmax& result) const {
   const double so_far = std::max(position, keys - position);
   result.summing = kMeanDotError * so_far * (result.flat_error > 0 ? 2 : 1 + in_crowds / keys) + kMathError;
   result.sharpness = std::max(entropy + weighted_log / squares, 1.0);
+  // What the errors of the scores have in common cancels in a softmax, but not against a sink.
+  double uncancelled = 0;
+  if (row.ends_in_sink && row.keys() > 0) {
+    const auto best = std::ranges::max_element(row.weight.first(row.keys())) - row.weight.begin();
+    result.sharpness += row.weight.back() * std::fabs(log_weight_[best] + result.lse.exact);
+    uncancelled = row.weight.back() * std::sqrt(score_variance_[best]);
+  }
+  // The error of tanh.approx is a function of the score, so it does not average out over the keys.
+  if (cap_ > 0 && arithmetic_.rounds.fast_tanh)
+    uncancelled += kFastTanhError * std::max(result.sharpness, std::min(std::fabs(result.top), cap_));
 
   const Index top = std::ranges::max_element(row.weight) - row.weight.begin();
   // A weight just under 1 rounds up to it.
   const double short_of_one = 1 - row.weight[top];
   result.shrinking = (short_of_one < arithmetic_.roundoff ? short_of_one : 0) +
-                     kMeanDotError * static_cast<double>(depth_) * result.sharpness;
+                     kMeanDotError * static_cast<double>(depth_) * result.sharpness + uncancelled;
   // Rows whose largest weight is on one key, and within two steps of the type, may have the same weights.
   const auto level = static_cast<Index>(-log_weight_[top] / (4 * arithmetic_.roundoff));
   result.kinship = Random(top).bits(level);

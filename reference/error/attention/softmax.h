@@ -11,10 +11,12 @@ namespace kassay::attention {
 
 // What a kernel may round to its 16-bit type, besides the weights that multiply V.
 struct Roundings {
-  bool sum = false;       // The denominator sums the rounded weights.
-  bool partials = false;  // each split's output
-  bool stepwise = false;  // the scaled q, the scores and each step of the softmax
-  bool flushes = false;   // Its matrix unit reads subnormal operands as zero.
+  bool sum = false;        // The denominator sums the rounded weights.
+  bool partials = false;   // each split's output
+  bool stepwise = false;   // the scaled q, the scores and each step of the softmax
+  bool flushes = false;    // Its matrix unit reads subnormal operands as zero.
+  bool cache = false;      // each element of K and V, once it is multiplied by its scale
+  bool fast_tanh = false;  // The soft cap uses tanh.approx.
 };
 
 struct Arithmetic {
@@ -34,6 +36,9 @@ struct KeyRow {
   std::span<float> bound;           // in: Σ|q·k|·scale or more; out: the weight's largest error
   std::span<float> variance;        // in: Σ(q·k·scale)², if stepwise; out: that error's variance
   std::span<const double> v_norms;  // Σv²
+  bool ends_in_sink = false;        // The last score is given, not computed, and no cap applies to it.
+
+  [[nodiscard]] std::size_t keys() const { return weight.size() - (ends_in_sink ? 1 : 0); }
 };
 
 struct Softmax {
@@ -54,14 +59,17 @@ struct Softmax {
 // Keeps scratch memory from row to row.
 class SoftmaxModel {
  public:
-  // `depth` is the number of products in a score.
-  SoftmaxModel(const Arithmetic& arithmetic, Index depth) : arithmetic_(arithmetic), depth_(depth) {}
+  // `depth` is the number of products in a score. A `cap` of 0 is none.
+  SoftmaxModel(const Arithmetic& arithmetic, Index depth, double cap)
+      : arithmetic_(arithmetic), depth_(depth), cap_(cap) {}
 
-  // The row has at least one key.
+  // The row has at least one key, or a finite sink.
   Softmax apply(const KeyRow& row);
 
  private:
+  void cap_scores(const KeyRow& row);
   void bound_scores(const KeyRow& row, double top);
+  void bound_cap(const KeyRow& row);
   void bound_weights(const KeyRow& row, Softmax& result);
   void find_repeats(std::span<const double> weights);
   void predict_noise(const KeyRow& row, Softmax& result) const;
@@ -69,6 +77,7 @@ class SoftmaxModel {
 
   Arithmetic arithmetic_;
   Index depth_;
+  double cap_;
   double lost_below_ = 0;  // A smaller weight of this row may be flushed.
   std::vector<double> log_weight_, score_bound_, score_variance_, growth_, repeats_;
   std::vector<std::uint32_t> bins_, bin_counts_;

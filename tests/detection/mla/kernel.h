@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "sums.h"
+#include "framework/sums.h"
 
 namespace kassay::detection::mla {
 

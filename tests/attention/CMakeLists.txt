@@ -1,0 +1,1 @@
+kassay_test(attention kassay_compare mpfr)
