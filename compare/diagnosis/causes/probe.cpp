@@ -14,6 +14,10 @@ constexpr double kEnoughBits = 12;
 constexpr double kAmpleBits = 48;
 constexpr double kMostBitsEach = 8;
 constexpr int kMostRepeats = 2;  // of one wrong value that count as evidence
+// Powers of two are so few that they must repeat, and a wrong one is a step off. What tells is where they
+// lie.
+constexpr int kMostRepeatsOfAPower = 8;
+constexpr double kBitsOfAPower = 2;
 
 // How much of the failure a hypothesis that passes has foretold.
 class Evidence {
@@ -23,7 +27,6 @@ class Evidence {
   void visit(const JudgedRun& run) {
     const OutputSurvey* output = failure_.find(run.expected.output);
     if (output == nullptr) return;
-    const Rounder round(output->type.dtype);
     const Index per_rank = element_count(output->type.shape) / failure_.problem.world();
     const std::scoped_lock lock(mutex_);
     for (const Sample& sample : output->samples_of(run.expected)) {
@@ -41,7 +44,8 @@ class Evidence {
         const double growth = std::fmax(std::fabs(run.expected.exact[i] / sample.exact), 1);
         ++(sigma > 1.1 * growth * sample.sigma ? noisier_ : as_noisy_);
       }
-      if (sample.wrong) weigh(sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, round, per_rank);
+      if (sample.wrong)
+        weigh(sample, {run.expected.exact[i], run.lo[i], run.hi[i]}, output->type.dtype, per_rank);
     }
   }
 
@@ -83,7 +87,8 @@ class Evidence {
   };
 
   // The ranks of a collective hold copies of an element, which count once.
-  void weigh(const Sample& sample, Interval legal, const Rounder& round, Index per_rank) {
+  void weigh(const Sample& sample, Interval legal, DType dtype, Index per_rank) {
+    const Rounder round(dtype);
     const double right = round(sample.exact);
     const bool admits_right = std::isnan(right) ? std::isnan(legal.exact) || legal.lo == -kInfinity
                                                 : right >= legal.lo && right <= legal.hi;
@@ -91,9 +96,13 @@ class Evidence {
     if (admits_right || repeats_.size() > 4096) return;
     std::set<Index>& places =
         repeats_[std::bit_cast<std::uint64_t>(std::isnan(sample.got) ? kNaN : sample.got)];
-    if (std::ssize(places) == kMostRepeats || !places.insert(sample.flat % per_rank).second) return;
+    const bool is_power = dtype == DType::E8M0;
+    if (std::ssize(places) >= (is_power ? kMostRepeatsOfAPower : kMostRepeats) ||
+        !places.insert(sample.flat % per_rank).second)
+      return;
     const double steps = std::fabs(sample.got - right) / (legal.hi - legal.lo + round.ulp(sample.got));
-    bits_ += std::isfinite(steps) ? std::min(std::log2(1 + steps), kMostBitsEach) : kMostBitsEach;
+    const double bits = std::isfinite(steps) ? std::min(std::log2(1 + steps), kMostBitsEach) : kMostBitsEach;
+    bits_ += is_power ? std::max(bits, kBitsOfAPower) : bits;
   }
 
   const Failure& failure_;
@@ -105,7 +114,10 @@ class Evidence {
 };
 
 // Whether a run has an error so large that no other way of rounding could remove it.
-bool is_far_off(const JudgedRun& run) {
+bool is_far_off(const JudgedRun& run, const Problem& problem) {
+  // In these types a single step is that large.
+  const DType dtype = problem.has(run.expected.output) ? problem.dtype(run.expected.output) : DType::F64;
+  if (dtype == DType::E2M1 || dtype == DType::E8M0) return false;
   double largest = 0;
   for (const double exact : run.expected.exact) largest = at_least(largest, std::fabs(exact));
   Index far = 0;
@@ -138,7 +150,7 @@ Outcome probe(const Failure& failure, const Problem& problem, const Observed& ob
   try {
     for (const Variant& variant : variants) {
       std::atomic<bool> far_off = false;
-      const auto visit = [&](const JudgedRun& run) { far_off = far_off || is_far_off(run); };
+      const auto visit = [&](const JudgedRun& run) { far_off = far_off || is_far_off(run, problem); };
       const TrialOptions worst_block{.visit = visit, .blocks = failure.worst_blocks(1)};
       const bool passes = run_trial(problem, observed, variant, failure.options, worst_block).ok();
       if (far_off) break;
