@@ -121,6 +121,15 @@ def in_pairs(codes: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(bits[..., 0::2] & 0x0F | bits[..., 1::2] << 4)
 
 
+def in_bytes(words: NDArray[Any]) -> NDArray[np.uint8]:
+    """DeepGEMM packs four e8m0 into an int32, the first lowest."""
+    return (
+        words.astype("<i4", order="C")[..., None]
+        .view(np.uint8)
+        .reshape(*words.shape[:-1], 4 * words.shape[-1])
+    )
+
+
 def _bits(array: Array, allowed: Sequence[str]) -> tuple[str, NDArray[Any]]:
     host = np.atleast_1d(to_numpy(array))
     if host.dtype.name == "float4_e2m1fn":
@@ -130,6 +139,10 @@ def _bits(array: Array, allowed: Sequence[str]) -> tuple[str, NDArray[Any]]:
             return "e2m1", host
         if "e8m0" in allowed:
             return "e8m0", host
+        if list(allowed) == ["e4m3fn"]:  # NVFP4's scales
+            return "e4m3fn", host
+    if host.dtype == np.int32 and "e8m0" in allowed:
+        return "e8m0", in_bytes(host)
     if host.dtype == np.int64 and "i64" not in allowed:  # what both libraries make of a list of indices
         narrow = host.astype(np.int32)
         if not np.array_equal(narrow, host):

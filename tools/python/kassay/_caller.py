@@ -22,6 +22,7 @@ from kassay._arrays import (
     address_of,
     choose_library,
     from_numpy,
+    in_bytes,
     in_pairs,
     is_torch,
     spelling,
@@ -83,11 +84,13 @@ def _converted(array: Array, dtype: str) -> Array:
 
 
 def _as_declared(value: Array, dtype: str, allowed: Sequence[str]) -> Array:
-    """Libraries return e2m1 and e8m0 as bytes, and indices in a width of their own."""
+    """Libraries return e2m1 and scales as bytes, and indices in a width of their own."""
     given = spelling(value.dtype)
     if given == "float4_e2m1fn" and dtype == "e2m1":
         return in_pairs(to_numpy(value))
-    is_bytes = given == "uint8" and dtype in ("e2m1", "e8m0")
+    if given == "int32" and dtype == "e8m0":
+        return in_bytes(np.atleast_1d(to_numpy(value))).view(NUMPY_NAMES[dtype])
+    is_bytes = given == "uint8" and (dtype in ("e2m1", "e8m0") or list(allowed) == ["e4m3fn"])
     if is_bytes or (given in ("int32", "int64") and {"i32", "i64"} <= set(allowed)):
         if not is_torch(value):
             return _converted(to_numpy(value), NUMPY_NAMES[dtype])

@@ -145,6 +145,7 @@ def _unfolded(
 ) -> list[int]:
     """The output's shape, with the leading dimensions that the caller's inputs have."""
     dims = next(tensor.dims for tensor in op.outputs if tensor.name == output)
+    dims = [dim.removeprefix(f"{output}_") for dim in dims]  # scale_m is m, unless a layout changes it
     axis = 1 if op.collective and dims[0] == "W" else 0
     for tensor in op.inputs:
         extra = len(given.get(tensor.name, ())) - len(tensor.dims)
