@@ -118,6 +118,7 @@ const std::vector<Library>& all_libraries() {
        "vLLM 00ccbd42 (activations), 0112cf23 and 0f25e050 (norms), 199f3f8d (merge), 057727a9 (SSD), "
        "005c18d6 (all-reduce)"},
       {"flashinfer", "FlashInfer fb28d7242"},
+      {"deepgemm", "DeepGEMM 54e2261"},
       {"flashmla", "FlashMLA 9241ae3"},
       {"tensorrt-llm", "TensorRT-LLM 3585984b, 16d2467e and 1b614df0 (Ampere paths)"},
       {"mamba_ssm", "mamba_ssm e9594ce"},

@@ -6,6 +6,9 @@ KASSAY_OPS(add_activation_ops)
 // norm
 KASSAY_OPS(add_norm_ops)
 
+// quant
+KASSAY_OPS(add_quant_ops)
+
 // attention
 KASSAY_OPS(add_attention_ops)
 

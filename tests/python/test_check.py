@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kassay
-from kassay._arrays import LONG_NAMES
+from kassay._arrays import NUMPY_NAMES
 
 BF16 = ml_dtypes.bfloat16
 
@@ -98,7 +98,7 @@ def test_the_reference_of_every_case_has_its_dtypes_and_passes(op):
         inputs = case.inputs(tensors="numpy")
         expected = kassay.reference(op, inputs, dtypes=case.dtypes, **case.parameters)
         outputs = {name: expected[name].value for name in case.dtypes}
-        assert {name: LONG_NAMES[dtype] for name, dtype in case.dtypes.items()} == {
+        assert {name: NUMPY_NAMES[dtype] for name, dtype in case.dtypes.items()} == {
             name: value.dtype.name for name, value in outputs.items()
         }, case
         verdict = kassay.check(op, inputs, outputs, **case.parameters)

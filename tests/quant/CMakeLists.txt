@@ -1,0 +1,1 @@
+kassay_test(quant kassay_compare mpfr)
