@@ -85,3 +85,16 @@ def test_a_hostile_file_is_refused(make, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"x": make()}, "c.pt")
     assert words in refusal("check", "c.pt", *NORM) and not os.path.exists("ran")
+
+
+def test_pairs_of_e2m1_and_e8m0(tmp_path):
+    x = torch.tensor([[5, -0.5, 1.5, 3] * 8, [20, 2, -6, 0] * 8])
+    right = torch.tensor([[0x96, 0x53] * 8, [0x16, 0x0B] * 8], dtype=torch.uint8)
+    scale = torch.tensor([[1.0], [4.0]]).to(torch.float8_e8m0fnu)
+    cases = {
+        name: {"x": x, "q": pairs.view(torch.float4_e2m1fn_x2), "scale": scale}
+        for name, pairs in {"right": right, "wrong": right.flip(1)}.items()
+    }
+    torch.save(cases, tmp_path / "c.pt")
+    found = verdicts("check", tmp_path / "c.pt", "--op", "quant_group")
+    assert {name: verdict[0] for name, verdict in found.items()} == {"right": "pass", "wrong": "fail"}
