@@ -122,6 +122,7 @@ void fit_outputs_in_place(Case& c) {
   }
   for (const TensorDeclaration& output : c.op->outputs) {
     if (output.alias.empty()) continue;
+    if (c.op->find_tensor(output.alias)->presence == Presence::Optional) apply(c, "with", output.alias);
     if (output.presence == Presence::Optional) apply(c, "with", output.name);
     const std::string own = "dtype." + output.name, inputs = setting_of(c, "dtype." + output.alias);
     std::erase_if(c.settings, [&](const auto& setting) { return setting.first == own; });
