@@ -68,6 +68,12 @@ def test_verify_takes_each_form_at_any_stride(kernel):
     assert [case.status for case in run(kernel, DENSE, SPREAD).cases] == ["pass", "pass"]
 
 
+def test_a_kernel_that_returns_one_format_skips_the_others():
+    others = [DENSE.replace("e2m1", "e4m3fn"), DENSE.replace("e8m0", "f32")]
+    for kernel in (mxfp4, in_bytes):
+        assert [case.status for case in run(kernel, DENSE, *others).cases] == ["pass", "skip", "skip"]
+
+
 def test_one_unwritten_half_of_a_byte_is_seen():
     def kernel(x, q, scale):
         old = q[1, 4] & 0xF0

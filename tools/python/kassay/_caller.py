@@ -190,6 +190,12 @@ class Caller:
                 raise BadResult(f"it returned {name!r}, but the outputs are {', '.join(self._outputs)}")
         return {name: value for name, value in named.items() if value is not None}
 
+    def _free_dtypes(self, output: str) -> list[str]:
+        """Where no input settles an output's dtype, a kernel that returns it has chosen for itself."""
+        declared, dtypes = self._op.outputs[self._outputs.index(output)].dtypes, self._op.dtypes_of(output)
+        is_open_slot = len(declared) == 1 and all(declared[0] not in given.dtypes for given in self._op.inputs)
+        return dtypes if is_open_slot else [dtype for dtype in declared if dtype in dtypes]
+
     def _check_result(self, name: str, value: Array, tensors: Mapping[str, Placed]) -> None:
         if not _is_tensor(value):
             raise BadResult(f"it returned a {type(value).__name__} for {name}, not a tensor")
@@ -198,9 +204,10 @@ class Caller:
         fits = [n for n in shape if n != 1] == [n for n in placed.shape if n != 1]
         names = TORCH_NAMES if is_torch(value) else NUMPY_NAMES
         wanted = names[placed.dtype]
-        # Where no input settles an output's dtype, a kernel that returns it has chosen for itself.
-        free = [names.get(choice) for choice in self._op.outputs[self._outputs.index(name)].dtypes]
-        if fits and dtype != wanted and {dtype, wanted} <= set(free) and name not in self.takes:
+        free = self._free_dtypes(name)
+        chosen = [names[choice] for choice in free]
+        chosen += ["uint8", "float4_e2m1fn"] if {"e2m1", "e8m0"} & set(free) else []
+        if dtype != wanted and dtype in chosen and placed.dtype in free and name not in self.takes:
             raise Unsupported(f"it returns {name} as {dtype}, and this case has {wanted}")
         if dtype != wanted or not fits:
             raise BadResult(f"it returned {name} as {dtype} {shape}, not {wanted} {list(placed.shape)}")
