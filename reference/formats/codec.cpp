@@ -69,6 +69,21 @@ void encode_small_float(const Format& format, std::span<const double> values, st
   });
 }
 
+// From a table, since the arithmetic vectorises badly on bytes.
+void decode_fp8(DType dtype, const std::byte* bits, std::span<double> values) {
+  static const auto kTables = [] {
+    std::array<std::byte, 256> codes;
+    for (std::size_t code = 0; code < codes.size(); ++code) codes[code] = static_cast<std::byte>(code);
+    std::array<std::array<double, 256>, kFormats.size()> tables{};
+    for (const DType type : {DType::E4M3FN, DType::E4M3FNUZ, DType::E5M2, DType::E5M2FNUZ})
+      decode_small_float<std::uint8_t>(format_of(type), codes.data(), tables[static_cast<std::size_t>(type)]);
+    return tables;
+  }();
+  const double* table = kTables[static_cast<std::size_t>(dtype)].data();
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = table[static_cast<std::uint8_t>(bits[i])];
+}
+
 // The magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
 double from_e2m1(std::uint32_t code) {
   const auto field = static_cast<double>(code & 7);
@@ -119,7 +134,7 @@ void decode(DType dtype, const std::byte* bits, std::span<double> values) {
     case DType::F16:
       return decode_small_float<std::uint16_t>(format_of(dtype), bits, values);
     default:
-      return decode_small_float<std::uint8_t>(format_of(dtype), bits, values);
+      return decode_fp8(dtype, bits, values);
   }
 }
 
