@@ -66,6 +66,22 @@ class Search {
   }
 
  private:
+  static constexpr double kSampleSeconds = 1e-3;
+
+  // Of one trial on one core. Reading the inputs is most of that where the outputs are few.
+  [[nodiscard]] double seconds() const {
+    constexpr double kBytesPerSecond = 1e9;
+    return at_least(core_seconds(problem_), problem_.bytes() / kBytesPerSecond);
+  }
+
+  // Where blocks are few and heavy, as a GEMM's tiles are, eight would be much of a whole trial.
+  [[nodiscard]] Index sample_blocks() const {
+    constexpr Index kMost = 8, kOneIn = 32;
+    if (seconds() < 10 * kSampleSeconds) return kMost;
+    return std::clamp<Index>(problem_.op->oracle(problem_, plain_.front(), observed_.outputs).blocks / kOneIn,
+                             1, kMost);
+  }
+
   [[nodiscard]] bool widens_earlier(const Variant& variant) const {
     return find_named(problem_.op->conventions, variant.convention)->widens_earlier;
   }
@@ -88,8 +104,7 @@ class Search {
     if (!tried_.insert(variant.name()).second && most_blocks > 0) return std::nullopt;
     // The resolution hangs on the few elements nearest to a rounding's edge, so a cheap sample is a large
     // one.
-    constexpr double kSampleSeconds = 1e-3;
-    const double share = kSampleSeconds / at_least(core_seconds(problem_), kSampleSeconds);
+    const double share = kSampleSeconds / at_least(seconds(), kSampleSeconds);
     Trial trial = run_trial(problem_, observed_, variant, options_,
                             {.stop_at_first_wrong = true, .most_blocks = most_blocks, .least_share = share});
     if (!trial.ok()) return std::nullopt;
@@ -104,12 +119,12 @@ class Search {
 
   // The variants that the search had no need of would accept an error too. A sample tells how large a one.
   void try_the_widest() {
-    constexpr Index kSampleBlocks = 8;
+    const Index sample = sample_blocks();
     for (auto group = groups_.begin(); group != groups_.end(); ++group) {
       if (group + 1 != groups_.end() && widens_earlier(group[1].front())) continue;
       const auto every_allowance = std::ranges::find(*group, group->back().switches, &Variant::switches);
-      attempt(*every_allowance, kSampleBlocks);
-      if (contains(group->back().modifiers(), kTruncate)) attempt(group->back(), kSampleBlocks);
+      attempt(*every_allowance, sample);
+      if (contains(group->back().modifiers(), kTruncate)) attempt(group->back(), sample);
     }
   }
 
