@@ -9,6 +9,9 @@ KASSAY_OPS(add_norm_ops)
 // quant
 KASSAY_OPS(add_quant_ops)
 
+// gemm
+KASSAY_OPS(add_gemm_ops)
+
 // attention
 KASSAY_OPS(add_attention_ops)
 

@@ -5,6 +5,7 @@
 
 #include "kassay/reference/error/arrays/spread.h"
 #include "kassay/reference/error/elementwise.h"
+#include "kassay/reference/error/gemm/fp8_unit.h"
 #include "kassay/reference/error/matrix_unit.h"
 #include "kassay/reference/error/rounding_point.h"
 #include "kassay/reference/support/parallel.h"
@@ -16,8 +17,8 @@ namespace {
 // cancel in a signed sum, as it does in the kernel.
 constexpr double kBoundInDeviations = 4;
 
-// Hopper's fp8 unit cuts each of 32 products, and their sum, to 13 bits. Four such steps pass between moves.
-constexpr double kFp8Step = 0x1p-13, kFp8Products = 32, kFp8Error = 4 * (kFp8Products + 2) * kFp8Step;
+// The worst case of one run of Hopper's fp8 unit.
+constexpr double kFp8Error = kFp8Run / kFp8Products * (kFp8Products + 2) * kFp8Step;
 
 // What the map is given of one factor. Elements that are not ordinary count as 0, except in of_all().
 class Terms {

@@ -1,0 +1,139 @@
+// The tensors of y = alpha · (a · a_scale)(b · b_scale)ᵀ + bias, with their types switched on at run time.
+#pragma once
+
+#include "kassay/device/kernels/kernel.h"
+
+namespace kassay::kernels::gemm {
+
+using Index = std::int64_t;
+
+// Any tensor as [expert, row, column]. Null data means that it is absent.
+struct Matrices {
+  void* data;
+  kassay_dtype dtype;
+  Index expert_stride, row_stride, column_stride;
+
+  __device__ Index offset(Index expert, Index row, Index column) const {
+    return expert * expert_stride + row * row_stride + column * column_stride;
+  }
+  template <class T>
+  __device__ T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  __device__ float load_float(Index at) const {
+    if (dtype == KASSAY_BF16) return to_float(as<Bf16>()[at]);
+    return dtype == KASSAY_F16 ? to_float(as<F16>()[at]) : as<float>()[at];
+  }
+  __device__ float load_code(Index at) const {
+    switch (dtype) {
+      case KASSAY_E4M3FN:
+        return to_float(as<E4m3fn>()[at]);
+      case KASSAY_E4M3FNUZ:
+        return to_float(as<E4m3fnuz>()[at]);
+      case KASSAY_E5M2:
+        return to_float(as<E5m2>()[at]);
+      case KASSAY_E5M2FNUZ:
+        return to_float(as<E5m2fnuz>()[at]);
+      case KASSAY_I8:
+        return to_float(as<std::int8_t>()[at]);
+      case KASSAY_E8M0:
+        return to_float(as<E8m0>()[at]);
+      default: {
+        const Pair<float> pair = to_floats(as<E2m1Pair>()[at / 2]);
+        return at % 2 == 0 ? pair.first : pair.second;
+      }
+    }
+  }
+  __host__ __device__ bool holds_codes() const {
+    return dtype != KASSAY_BF16 && dtype != KASSAY_F16 && dtype != KASSAY_F32;
+  }
+  __device__ float load(Index at) const { return holds_codes() ? load_code(at) : load_float(at); }
+
+  __device__ void store(Index at, float value) const {
+    if (dtype == KASSAY_BF16) {
+      as<Bf16>()[at] = from_float<Bf16>(value);
+    } else if (dtype == KASSAY_F16) {
+      as<F16>()[at] = from_float<F16>(value);
+    } else {
+      as<float>()[at] = value;
+    }
+  }
+};
+
+// One scale covers `height` rows and `width` columns.
+struct Scales : Matrices {
+  Index height, width;
+
+  __device__ float of(Index expert, Index row, Index column) const {
+    return data == nullptr ? 1 : load(offset(expert, row / height, column / width));
+  }
+};
+
+// Rows of y that have one expert.
+struct Band {
+  Index expert, first, end;
+};
+
+struct Problem {
+  Matrices a, b, y, bias, alpha, offsets;
+  Scales a_scale, b_scale;
+  Index m, n, k, experts;
+
+  __device__ Index first_row(Index expert) const {
+    if (offsets.data == nullptr) return expert == 0 ? 0 : m;
+    const Index at = offsets.offset(0, 0, expert);
+    return offsets.dtype == KASSAY_I64 ? offsets.as<std::int64_t>()[at] : offsets.as<std::int32_t>()[at];
+  }
+
+  // Each expert's rows are cut into bands of `height`. The host cannot count them, so later ones are empty.
+  __host__ Index most_bands(int height) const { return ceil_div(m, height) + experts - 1; }
+  __device__ Band band(Index number, int height) const {
+    for (Index expert = 0, first = 0; expert < experts; ++expert) {
+      const Index end = first_row(expert + 1), bands = ceil_div(end - first, height);
+      if (number < bands)
+        return {expert, first + number * height, lesser(end, first + (number + 1) * height)};
+      number -= bands;
+      first = end;
+    }
+    return {0, 0, 0};
+  }
+
+  __device__ float global_scale() const { return alpha.data == nullptr ? 1 : *alpha.as<float>(); }
+  __device__ float bias_of(Index column) const {
+    return bias.data == nullptr ? 0 : bias.load_float(bias.offset(0, 0, column));
+  }
+};
+
+inline Matrices matrices_of(const kassay_call* call, const char* name) {
+  const kassay_tensor* found = kassay_find_tensor(call, name);
+  if (found == nullptr) return {};
+  const auto stride = [&](int from_end) {
+    return found->ndim < from_end ? 0 : found->strides[found->ndim - from_end];
+  };
+  return {found->data, found->dtype, stride(3), stride(2), stride(1)};
+}
+
+inline Problem problem_of(const kassay_call* call) {
+  const kassay_tensor& b = tensor(call, "b");
+  Problem p{matrices_of(call, "a"),    matrices_of(call, "b"),     matrices_of(call, "y"),
+            matrices_of(call, "bias"), matrices_of(call, "alpha"), matrices_of(call, "offsets")};
+  p.m = tensor(call, "a").shape[0];
+  p.n = b.shape[b.ndim - 2];
+  p.k = b.shape[b.ndim - 1];
+  p.experts = b.ndim == 3 ? b.shape[0] : 1;
+  // A block that is the whole axis never ends.
+  constexpr Index kEndless = Index{1} << 60;
+  const auto extent = [&](const char* name, Index axis) {
+    const kassay_parameter* found = kassay_find_parameter(call, name);
+    const auto block = found == nullptr ? 0 : static_cast<Index>(found->number);
+    return block == 0 || block >= axis ? kEndless : block;
+  };
+  const kassay_tensor* a_scale = kassay_find_tensor(call, "a_scale");
+  p.a_scale = {matrices_of(call, "a_scale"), a_scale != nullptr && a_scale->shape[0] > 1 ? 1 : kEndless,
+               extent("a_block_k", p.k)};
+  p.b_scale = {matrices_of(call, "b_scale"), extent("b_block_n", p.n), extent("b_block_k", p.k)};
+  return p;
+}
+
+}  // namespace kassay::kernels::gemm

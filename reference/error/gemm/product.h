@@ -1,0 +1,58 @@
+// a·bᵀ + bias, as fp32 additions or a matrix unit may give it. A worst case grows with k·Σ|ab| and says
+// little, so the errors follow the running sums, and the interval is cut to the reach of the noise.
+#pragma once
+
+#include "kassay/reference/error/gemm/term_sums.h"
+#include "kassay/reference/error/rounding_point.h"
+
+namespace kassay::gemm {
+
+// Where the products are added. The last two differ from the first only for the fp8 codes that Hopper has.
+enum class Accumulator : std::uint8_t {
+  Fp32,
+  Promoted,  // 13 bits, with the sum moved to fp32 every 128 products
+  Fast,      // 13 bits throughout, unless a scale changes along k
+};
+
+struct Arithmetic {
+  Accumulator accumulator = Accumulator::Fp32;
+  bool tf32 = false;           // f32 factors lose their low 13 bits, or are rounded there
+  bool flushes_f16 = false;    // f16 subnormals may be read as zero
+  RoundingPoint dequantised;   // a code times its scale
+  RoundingPoint partial_sums;  // of up to kMostSplits parts of k, and their running sum
+  RoundingPoint before_bias;   // taken or skipped
+};
+
+inline constexpr int kMostSplits = 16;
+// Past it, a kernel's product of two scales may overflow.
+inline constexpr double kLargestScale = 0x1p60;
+
+class MatrixProduct {
+ public:
+  MatrixProduct(const Factor& a, const Factor& b, Index k, const Arithmetic& arithmetic);
+
+  // For one row of a, with noise. `bias` is empty, or has an element for each row of b.
+  [[nodiscard]] Value row(Index row, std::span<const double> bias) const;
+
+ private:
+  struct Element;
+  struct Error;
+
+  [[nodiscard]] Error in_fp32_sums(const Element& x) const;
+  [[nodiscard]] Error in_13_bits(const Element& x) const;
+  [[nodiscard]] Error of_rounded_factors(const Element& x) const;
+  [[nodiscard]] Error of_rounded_partials(const Element& x) const;
+  [[nodiscard]] double flushed_part(const Element& x) const;
+  [[nodiscard]] std::pair<Interval, Noise> answer(const Element& x) const;
+
+  Arithmetic arithmetic_;
+  Accumulator accumulator_;  // as far as it applies
+  TermSums sums_;
+  Index columns_;
+  double per_chunk_, root_per_chunk_;  // 1 over the number of chunks, and its root
+  double steps_;                       // of a matrix unit
+  double factor_error_;
+  bool flushes_factors_;
+};
+
+}  // namespace kassay::gemm

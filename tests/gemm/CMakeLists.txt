@@ -1,0 +1,1 @@
+kassay_test(gemm kassay_compare mpfr)
