@@ -21,6 +21,9 @@ target_link_libraries(kassay_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen Ope
 target_compile_definitions(kassay_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 # An AVX-512 vector then lies in one cache line.
 target_compile_definitions(kassay_reference PRIVATE EIGEN_MAX_ALIGN_BYTES=64)
+if(NOT KASSAY_WIDE_VECTORS)
+  target_compile_definitions(kassay_reference PUBLIC KASSAY_NO_AVX512)
+endif()
 # fmt/core.h compiles sooner than fmt/format.h, but the newest fmt declares fmt::format there only on request.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)
   target_compile_definitions(kassay_reference PUBLIC FMT_DEPRECATED_HEAVY_CORE)

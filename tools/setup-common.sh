@@ -11,6 +11,9 @@ have() { command -v "$1" >/dev/null; }
 # nproc alone obeys OMP_NUM_THREADS, which is meant for the program.
 job_count() { echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}"; }
 
+# For a build that stays on this machine. The results have the same bits either way.
+vector_option() { echo "-DKASSAY_WIDE_VECTORS=$(grep -qw avx512f /proc/cpuinfo && echo ON || echo OFF)"; }
+
 # Prints a name such as debian-12.
 system_name() (
   # shellcheck source=/dev/null

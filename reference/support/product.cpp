@@ -5,7 +5,7 @@
 
 #include "kassay/reference/support/vector_loop.h"
 
-#ifdef __x86_64__
+#ifdef KASSAY_AVX512
 #include <immintrin.h>
 #endif
 
@@ -16,7 +16,7 @@ namespace {
 // slower on the oracles' tiles (f64, 16 to 128 rows, one Zen 5 core, best of 40): this code gave 75 to 97
 // GFLOP/s, OpenBLAS 0.3.34 gave 29 to 44 and BLIS 2.0 under 10. Neither knew the processor. Told to use their
 // AVX-512 kernels, they reached 0.7 to 1.2 and 0.4 to 0.8 times this code's speed.
-#ifdef __x86_64__
+#ifdef KASSAY_AVX512
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
 [[KASSAY_AVX512]] __m512d load(unsigned mask, const double* from) {
   return _mm512_maskz_loadu_pd(mask, from);
@@ -117,7 +117,7 @@ auto as_eigen(MatrixView<Scalar> view) {
 template <class Scalar>
 void multiply(MatrixView<const Scalar> a, MatrixView<const Scalar> b, Product mode,
               MatrixView<Scalar> result) {
-#ifdef __x86_64__
+#ifdef KASSAY_AVX512
   if (uses_avx512() && b.rows > 0) return multiply_with_avx512(a, b, mode, result);
 #endif
   if (mode == Product::Assign) as_eigen(result).setZero();

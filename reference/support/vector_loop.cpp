@@ -6,7 +6,7 @@
 namespace kassay {
 
 bool uses_avx512() {
-#ifdef __x86_64__
+#ifdef KASSAY_AVX512
   static const bool kUses = [] {
     const char* setting = std::getenv("KASSAY_AVX512");
     return (setting == nullptr || std::string_view(setting) != "0") && __builtin_cpu_supports("avx512f") &&

@@ -13,10 +13,10 @@
 
 namespace kassay {
 
-// False where the processor lacks AVX-512, or the environment has KASSAY_AVX512=0.
+// False where the processor or the build lacks AVX-512, or the environment has KASSAY_AVX512=0.
 bool uses_avx512();
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(KASSAY_NO_AVX512)
 #define KASSAY_AVX512 gnu::target("avx512f,avx512dq,avx512vl,avx512bw")
 
 template <class Loop>
@@ -29,7 +29,7 @@ template <class Loop>
 // or reordered. Capture by value what the loop reads, or the compiler must assume that its stores change it.
 template <class Loop>
 auto vector_loop(Loop loop) {
-#ifdef __x86_64__
+#ifdef KASSAY_AVX512
   if (uses_avx512()) return with_avx512(loop);
 #endif
   return loop();
