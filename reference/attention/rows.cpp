@@ -1,6 +1,7 @@
 #include "kassay/reference/attention/rows.h"
 
 #include <algorithm>
+#include <map>
 
 #include "kassay/reference/attention/conventions.h"
 
@@ -69,13 +70,17 @@ std::vector<AttendedRow> RowBlocks::attend(const Block& block, const Partition& 
                                            Index split) const {
   const Sequence sequence = tap_.sequence(block.sequence);
   const std::vector<Index> keys = tap_.keys(partition.keys_of(split, sequence.keys));
-  if (!tap_.kv_head.change) return attend_to(keys, {sequence, block.kv_head, block.rows});
-  std::vector<AttendedRow> rows;
-  for (const Index row : block.rows) {
-    const Index kv_head = tap_.kv_head(block.kv_head, batch_.query_in(row).head);
-    rows.push_back(attend_to(keys, {sequence, kv_head, {row}}).front());
+  // All rows read the block's head, unless a bug is planted.
+  std::map<Index, std::vector<Index>> readers;
+  for (const Index row : block.rows)
+    readers[tap_.kv_head(block.kv_head, batch_.query_in(row).head)].push_back(row);
+  std::vector<AttendedRow> results(block.rows.size());
+  for (const auto& [kv_head, rows] : readers) {
+    std::vector<AttendedRow> attended = attend_to(keys, {sequence, kv_head, rows});
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      results[std::ranges::lower_bound(block.rows, rows[i]) - block.rows.begin()] = std::move(attended[i]);
   }
-  return rows;
+  return results;
 }
 
 std::vector<AttendedRow> RowBlocks::attend_to(const std::vector<Index>& keys, const Block& block) const {
