@@ -49,31 +49,33 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("config", "ranks", "has", "has_not", "lacks"),
     [
-        (LLAMA, 1, ["silu_and_mul/bf16/m=1,n=28672/", "rmsnorm/bf16/m=512,n=8192,eps=1e-05/"], "all_reduce", "rope"),
-        (LLAMA, 8, ["silu_and_mul/bf16/m=512,n=3584/", "all_reduce/bf16/m=1,n=8192,ranks=8/"], "28672", "attention"),
-        (LLAMA, 16, ["n=1792/"], "all_reduce", "all_reduce over more than 8 ranks"),
-        (LLAMA | {"model_type": "mistral", "torch_dtype": "float16"}, 1, ["add_rmsnorm/f16/"], "bf16", "gemm"),
-        (LLAMA | {"model_type": "new", "architectures": ["Qwen2ForCausalLM"]}, 2, ["n=14336/"], "head_rms", "gemm"),
-        (QWEN | {"model_type": "qwen3"}, 8, ["m=1,n=512,head_dim=128,", "m=1,n=128,head_dim=128,"], "mla", "rope"),
-        (QWEN | MOE | {"model_type": "qwen3_moe"}, 2, ["silu_and_mul/bf16/m=8,n=384/"], "14336", "moe_route"),
-        (QWEN | MOE | {"model_type": "qwen2_moe"}, 1, ["m=1,n=5632/", "m=8,n=768/"], "head_rms", "gemm_grouped"),
-        (GEMMA | {"model_type": "gemma2"}, 1, ["gelu_tanh_and_mul/", "weight_offset=1"], "silu", "attention (window, soft cap)"),
-        ({"model_type": "gemma3", "text_config": GEMMA, "vision_config": {}, "dtype": "float16"}, 1, ["head_rmsnorm/f16/m=1,n=2048,head_dim=256,"], "silu", "the vision tower"),
-        (DEEPSEEK, 8, ["heads=16,kv=130+1,dim=576,v_dim=512,softmax_scale=0.1352338/", "m=1,n=1536,", "m=8,n=256/"], "quant", "quant_group (fp8)"),
-        (LLAMA | {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}, 1, ["rmsnorm/"], "silu", "swiglu_clamped"),
-        (MAMBA, 4, ["ssm_scan/bf16/len=257,chunk=256,heads=32,groups=2,n=128,p=64/"], "dt_max", "causal_conv1d"),
-        (MAMBA | {"time_step_limit": [0.001, {"__float__": "Infinity"}]}, 1, ["dt_min=0.001/"], "dt_max", "gated_rmsnorm"),
-        (quantised(type="int", dynamic=True, strategy="token"), 1, ["add_rmsnorm_dynamicquant/bf16-i8/"], "e4m3", "gemm_scaled (int8)"),
-        (quantised(type="float"), 1, ["scaled_silu_and_mul/bf16-e4m3fnuz/"], "dynamicquant", "rmsnorm_staticquant"),
-        (quantised(), 1, ["rmsnorm/"], "quant", "gemm with quantised weights (compressed-tensors)"),
-        (LLAMA | {"quantization_config": {"quant_method": "new"}}, 1, ["rmsnorm/"], "quant", "the quantisation new"),
+        (LLAMA, 1, ["silu_and_mul/bf16/m=1,n=28672/", "rmsnorm/bf16/m=512,n=8192,eps=1e-05/", "gemm/bf16/m=1,n=10240,k=8192/"], "all_reduce", []),
+        (LLAMA, 8, ["silu_and_mul/bf16/m=512,n=3584/", "all_reduce/bf16/m=1,n=8192,ranks=8/", "attention_paged/bf16/heads=8,kv_heads=1,dim=128,"], "28672", []),
+        (LLAMA | {"vocab_size": 128256}, 16, ["n=1792/", "gemm/bf16/m=1,n=8016,k=8192/", "rope/bf16/tokens=1,heads=4,d=128,"], "all_reduce", ["all_reduce over more than 8 ranks"]),
+        (LLAMA | {"model_type": "mistral", "torch_dtype": "float16", "sliding_window": 4096}, 1, ["add_rmsnorm/f16/", "window=4096,q=35,kv=4226"], "bf16", []),
+        (LLAMA | {"model_type": "new", "architectures": ["Qwen2ForCausalLM"], "sliding_window": 4096}, 2, ["n=14336/", "n=5120,k=8192,with=bias/"], "window", []),
+        (QWEN | {"model_type": "qwen3"}, 8, ["m=1,n=512,head_dim=128,", "m=1,n=128,head_dim=128,"], "mla", []),
+        (QWEN | MOE | {"model_type": "qwen3_moe", "norm_topk_prob": True}, 2, ["silu_and_mul/bf16/m=8,n=384/", "experts=128,k=8,renormalise=1/"], "14336", []),
+        (QWEN | MOE | {"model_type": "qwen2_moe"}, 1, ["m=1,n=5632/", "m=8,n=768/", "gemm_grouped/bf16-bf16/rows=1+0+1,n=1536,k=2048/"], "head_rms", []),
+        (GEMMA | {"model_type": "gemma2"}, 1, ["gelu_tanh_and_mul/", "weight_offset=1", "softmax_scale=0.0625,softcap=50,window=4096"], "silu", []),
+        ({"model_type": "gemma3", "text_config": GEMMA, "vision_config": {}, "dtype": "float16"}, 1, ["head_rmsnorm/f16/m=1,n=2048,head_dim=256,"], "softcap", ["the vision tower"]),
+        (DEEPSEEK, 8, ["heads=16,kv=130+1,dim=576,v_dim=512,softmax_scale=0.1352338/", "m=1,n=1536,", "m=8,n=256/", "quant_group/bf16-e4m3fn-f32/m=1,n=7168,group=128/", "m=1,n=2112,k=7168,a_block_k=128,b_block_n=128,b_block_k=128/", "experts=256,k=8,scoring=sigmoid,groups=8,top_groups=4,renormalise=1,factor=2.5,with=bias/"], "dynamicquant", []),
+        (LLAMA | {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}, 1, ["swiglu_clamped/bf16/m=4,n=28672,limit=7/", "dim=64,with=sinks,window=128"], "silu", ["gemm with quantised weights (mxfp4)"]),
+        (MAMBA, 4, ["ssm_scan/bf16/len=257,chunk=256,heads=32,groups=2,n=128,p=64/", "channels=2560,width=4,", "gated_rmsnorm/bf16/m=1,n=2048,group=1024,"], "dt_max", []),
+        (MAMBA | {"time_step_limit": [0.001, {"__float__": "Infinity"}]}, 1, ["dt_min=0.001/"], "dt_max", []),
+        (quantised(type="int", dynamic=True, strategy="token"), 1, ["add_rmsnorm_dynamicquant/bf16-i8/", "gemm_scaled/bf16-i8/"], "e4m3", []),
+        (quantised(type="float"), 1, ["scaled_silu_and_mul/bf16-e4m3fnuz/", "rmsnorm_staticquant/bf16-e4m3fn/", "per_token=0"], "dynamicquant", []),
+        (quantised(type="float", num_bits=4, strategy="tensor_group", group_size=16), 1, ["quant_nvfp4/", "dtype.b_scale=e4m3fn,with=alpha/"], "quant_group", []),
+        (quantised(type="float", num_bits=4, strategy="group", group_size=32), 1, ["quant_group/bf16-e2m1-e8m0/"], "nvfp4", []),
+        (quantised(), 1, ["rmsnorm/"], "quant", ["gemm with quantised weights (compressed-tensors)"]),
+        (LLAMA | {"quantization_config": {"quant_method": "new"}}, 1, ["rmsnorm/"], "quant", ["the quantisation new"]),
     ],
 )  # fmt: skip
 def test_a_model_has_its_own_cases(saved, config, ranks, has, has_not, lacks):
-    listing = report_of("list", "cases", "--model", saved(config), "--tp", ranks)
+    listing = report_of("list", "cases", "--model", saved(config), "--tp", ranks, "--suite", "standard")
     ids = "\n".join(case["id"] for case in listing["cases"])
     assert [part for part in has if part not in ids] == [] and has_not not in ids
-    assert lacks in listing["lacks"]
+    assert listing["lacks"] == lacks
 
 
 @pytest.mark.parametrize(
@@ -89,6 +91,8 @@ def test_a_model_has_its_own_cases(saved, config, ranks, has, has_not, lacks):
             "does not divide text_config.intermediate_size",
         ),
         (DEEPSEEK | {"moe_intermediate_size": 36}, 8, "does not divide moe_intermediate_size"),
+        (LLAMA | {"num_key_value_heads": 24}, 1, "num_key_value_heads does not divide num_attention_heads"),
+        (DEEPSEEK | {"n_routed_experts": 4}, 1, "num_experts_per_tok is more than n_routed_experts"),
         (MAMBA | {"num_heads": 24}, 3, "does not divide n_groups"),
         (LLAMA | {"hidden_size": None}, 1, "hidden_size is missing"),
         (LLAMA | {"hidden_size": "8192"}, 1, "hidden_size must be a whole number"),
@@ -117,16 +121,16 @@ def test_a_bad_model_is_refused_with_its_field(saved, config, ranks, message):
 def test_the_built_in_kernels_pass_a_models_cases(saved, config):
     report = report_of("--model", saved(config), "--tp", 2, "--max-skipped", 0, *EMULATOR)
     assert report["summary"]["passed"] == len(report["cases"]) > 40
-    assert "tensor parallelism 2" in report["model"] and "gemm" in report["lacks"]
+    assert "tensor parallelism 2" in report["model"]
 
 
 def test_every_command_takes_a_model_and_none_overwrites_it(saved, tmp_path):
-    path = saved("\ufeff" + json.dumps(LLAMA | TINY, indent=1).replace("\n", "\r\n"))
+    path = saved("\ufeff" + json.dumps(LLAMA | TINY | {"hidden_act": "relu2"}, indent=1).replace("\n", "\r\n"))
     chosen = ("--model", tmp_path, "--op", "rmsnorm", "--dtype", "f16")
     ids = verify("list", "cases", *chosen).stdout.split()
     assert ids and all(each.startswith("rmsnorm/f16/") for each in ids)
     assert verify("golden", *chosen, "--out", tmp_path / "g.h5").stdout.startswith(f"{len(ids)} cases")
     bench = verify("bench", *chosen, *EMULATOR)
-    assert bench.returncode == 0 and "kassay lacks the op: gemm; rope; attention." in bench.stdout
+    assert bench.returncode == 0 and "kassay lacks the op: the gated activation relu2." in bench.stdout
     assert "would overwrite" in verify(*chosen, "--json", path).stderr
     assert verify("--tp", 2).returncode == verify("--model", path, "--case", "silu").returncode == 2

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <map>
 
 #include "kassay/device/plugin.h"
@@ -12,10 +11,6 @@
 
 namespace kassay {
 namespace {
-
-// A size of a case, and the first suite that has it.
-template <class Size>
-using Sizes = std::initializer_list<std::pair<Suite, Size>>;
 
 // Tokens in a step: batches of decoding, then chunks of prefill.
 const Sizes<Index> kTokens{{Suite::Smoke, 1},      {Suite::Smoke, 16},  {Suite::Standard, 67},
@@ -35,10 +30,14 @@ Index Layers::split_or_share(const std::string& field, Index size) const {
   return ranks_ % size == 0 ? 1 : split(field, size);
 }
 
-// gfx942 has its own flavour of fp8.
-std::vector<std::string> Layers::codes() const {
-  return quantisation_.integers ? std::vector<std::string>{"i8"}
-                                : std::vector<std::string>{"e4m3fn", "e4m3fnuz"};
+Index Layers::head_dim() const {
+  return config_.size_or(
+      "head_dim", std::max<Index>(config_.size("hidden_size") / config_.size("num_attention_heads"), 1));
+}
+
+Index Layers::key_heads() const {
+  return split_or_share("num_key_value_heads",
+                        config_.size_or("num_key_value_heads", config_.size("num_attention_heads")));
 }
 
 void Layers::lacks(const std::string& op) {
@@ -63,22 +62,27 @@ void Layers::add(Suite suite, const std::string& name, const std::string& codes,
 
 void Layers::for_each_batch(const std::string& op, const std::string& settings, const std::string& codes,
                             Index rows_for_each_token, Index rows_of_edge_cases) {
+  const char* rows = find_named(find_op(op).settings, "tokens") != nullptr ? "tokens" : "m";
   for (const auto& [suite, tokens] : kTokens)
-    add(suite, op, codes, fmt::format("m={},{}", tokens * rows_for_each_token, settings));
-  add(Suite::Smoke, op, codes, fmt::format("m={},{}", rows_of_edge_cases, settings), true);
+    add(suite, op, codes, fmt::format("{}={},{}", rows, tokens * rows_for_each_token, settings));
+  add(Suite::Smoke, op, codes, fmt::format("{}={},{}", rows, rows_of_edge_cases, settings), true);
 }
 
 void Layers::residual_stream(const std::string& eps_field, int offset) {
   const Index width = config_.size("hidden_size");
   const std::string plain = fmt::format("n={},eps={}", width, config_.number_or(eps_field, 1e-6));
   const std::string norm = plain + (offset == 0 ? "" : fmt::format(",weight_offset={}", offset));
-  for (const std::string op : {"rmsnorm", "add_rmsnorm"}) {
-    for_each_batch(op, norm);
+  for (const char* op : {"rmsnorm", "add_rmsnorm"}) for_each_batch(op, norm);
+  const std::string with_residual = norm + ",with=residual+residual_out";
+  by_groups("rmsnorm_quant_group", with_residual);
+  for (const DType codes : quantisation_.codes) {
+    if (quantisation_.scale == Quantisation::Scale::Static)
+      for_each_batch("rmsnorm_staticquant", with_residual, name_of(codes));
     if (quantisation_.scale != Quantisation::Scale::EachToken) continue;
-    for (const std::string& q : codes()) for_each_batch(op + "_dynamicquant", norm, q);
+    for (const char* op : {"rmsnorm_dynamicquant", "add_rmsnorm_dynamicquant"})
+      for_each_batch(op, norm, name_of(codes));
   }
-  lacks("gemm");
-  for (const std::string& op : quantisation_.lacks) lacks(op);
+  if (!quantisation_.lacks.empty()) lacks(quantisation_.lacks);
   if (ranks_ > KASSAY_MAX_RANKS) lacks(fmt::format("all_reduce over more than {} ranks", KASSAY_MAX_RANKS));
   if (ranks_ == 1 || ranks_ > KASSAY_MAX_RANKS) return;
   for_each_batch("all_reduce", fmt::format("n={},ranks={}", width, ranks_));
@@ -86,100 +90,56 @@ void Layers::residual_stream(const std::string& eps_field, int offset) {
     for_each_batch("all_reduce_rmsnorm", fmt::format("{},ranks={},without=bias", plain, ranks_));
 }
 
-void Layers::attention(const std::string& features) {
-  // No case has these sizes, but a server would refuse them.
-  const Index heads = split("num_attention_heads") * ranks_;
-  static_cast<void>(split_or_share("num_key_value_heads", config_.size_or("num_key_value_heads", heads)));
-  lacks("rope");
-  lacks(features.empty() ? "attention" : fmt::format("attention ({})", features));
-}
-
-void Layers::head_norms(int offset) {
-  const Index heads = config_.size("num_attention_heads");
-  const Index head_dim = config_.size_or("head_dim", config_.size("hidden_size") / heads);
-  for (const Index own :
-       {split("num_attention_heads"),
-        split_or_share("num_key_value_heads", config_.size_or("num_key_value_heads", heads))}) {
-    for_each_batch("head_rmsnorm", fmt::format("n={},head_dim={},shared_weight=1,eps={}{}", own * head_dim,
-                                               head_dim, config_.number_or("rms_norm_eps", 1e-6),
-                                               offset == 0 ? "" : fmt::format(",weight_offset={}", offset)));
-  }
-}
-
-void Layers::latent_attention() {
-  const Index heads = split("num_attention_heads"), latent = config_.size("kv_lora_rank");
-  const Index rotated = config_.size("qk_rope_head_dim");
-  for (const char* field : {"q_lora_rank", "kv_lora_rank"}) {
-    if (!config_.has(field)) continue;
-    for_each_batch("rmsnorm",
-                   fmt::format("n={},eps={}", config_.size(field), config_.number_or("rms_norm_eps", 1e-6)));
-  }
-  lacks("rope");
-  // YaRN sharpens the softmax.
-  const Config yarn = config_.part(config_.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  const double sharper =
-      1 + 0.1 * yarn.number_or("mscale_all_dim", 0) * std::log(std::max(yarn.number_or("factor", 1), 1.0));
-  const double scale =
-      sharper * sharper / std::sqrt(static_cast<double>(config_.size("qk_nope_head_dim") + rotated));
-  const auto settings = [&](const char* lengths) {
-    return fmt::format("heads={},{},dim={},v_dim={},softmax_scale={:.7g}", heads, lengths, latent + rotated,
-                       latent, scale);
-  };
-  const Sizes<const char*> decode{{Suite::Smoke, "kv=130+1"},
-                                  {Suite::Smoke, "kv=577,page=1"},
-                                  {Suite::Standard, "kv=8192"},
-                                  {Suite::Standard, "q=2,kv=4096+513+64x6"},
-                                  {Suite::Standard, "kv=1024x32,page=16"},
-                                  {Suite::Full, "kv=32768+512x31"}};
-  for (const auto& size : decode) {
-    add(size.first, "mla_decode", "", settings(size.second), &size == decode.begin());
-    add(size.first, "mla_decode_split", "", settings(size.second));
-  }
-  for (const auto& [suite, lengths] : Sizes<const char*>{{Suite::Smoke, "q=33,kv=97"},
-                                                         {Suite::Standard, "q=256+130,kv=256+1154"},
-                                                         {Suite::Full, "q=2048,kv=2048"}})
-    add(suite, "mla_prefill", "", settings(lengths));
-  for (const auto& [suite, tokens] : Sizes<Index>{{Suite::Smoke, 2}, {Suite::Standard, 64}})
-    add(suite, "mla_merge", "", fmt::format("tokens={},heads={},splits=8,v_dim={}", tokens, heads, latent),
-        tokens == 2);
-}
-
-void Layers::mlp(const std::string& width_field, Index width_factor, Index rows_for_each_token) {
+void Layers::activation(Index columns, Index rows_for_each_token) {
   static const std::map<std::string, std::string> kGated{
       {"silu", "silu_and_mul"},           {"swish", "silu_and_mul"},
       {"gelu", "gelu_and_mul"},           {"gelu_new", "gelu_tanh_and_mul"},
       {"gelu_fast", "gelu_tanh_and_mul"}, {"gelu_pytorch_tanh", "gelu_tanh_and_mul"}};
-  const Index columns = split(width_field, config_.size(width_field) * width_factor);
   // A pattern that goes through the codes of a 16-bit type needs room for all.
   const Index edge_rows = std::max<Index>(16, ceil_div(Index{1} << 16, columns));
   const std::string width = fmt::format("n={}", columns);
-  const std::string activation = config_.word_or("hidden_activation", config_.word_or("hidden_act", "silu"));
-  const auto op = kGated.find(activation);
-  if (op == kGated.end()) return lacks("the gated activation " + activation);
+  const std::string name = config_.word_or("hidden_activation", config_.word_or("hidden_act", "silu"));
+  const auto op = kGated.find(name);
+  if (op == kGated.end()) return lacks("the gated activation " + name);
   for_each_batch(op->second, width, "", rows_for_each_token, edge_rows);
-  if (quantisation_.scale != Quantisation::Scale::Static || quantisation_.integers ||
-      op->second != "silu_and_mul")
-    return;
-  for (const std::string& q : codes())
-    for_each_batch("scaled_silu_and_mul", width, q, rows_for_each_token, edge_rows);
+  if (op->second != "silu_and_mul") return;
+  by_groups("silu_and_mul_quant_group", width);
+  for (const DType codes : quantisation_.codes) {
+    if (quantisation_.scale == Quantisation::Scale::Static && codes != DType::I8)
+      for_each_batch("scaled_silu_and_mul", width, name_of(codes), rows_for_each_token, edge_rows);
+  }
 }
 
-void Layers::experts(const std::string& width_field, const std::string& own_activation) {
-  if (own_activation.empty()) {
-    mlp(width_field, 1, config_.size("num_experts_per_tok"));
+void Layers::mlp(const std::string& width_field, Index width_factor) {
+  const Index columns = split(width_field, config_.size(width_field) * width_factor);
+  linear(2 * columns, config_.size("hidden_size"));
+  activation(columns, 1);
+  linear(config_.size("hidden_size"), columns);
+}
+
+void Layers::experts(const ExpertLayer& layer) {
+  const Index columns = split(layer.width_field), width = config_.size("hidden_size");
+  const Index count = config_.size(layer.count_field), chosen = config_.size("num_experts_per_tok");
+  if (chosen > count)
+    throw InputError(
+        fmt::format("{} is more than {}", config_.name_of("num_experts_per_tok"), layer.count_field));
+  product("gemm", "", count, width, "");
+  for_each_batch("moe_route", fmt::format("experts={},k={},{}", count, chosen, layer.routing));
+  grouped_linear(count, 2 * columns, width);
+  if (layer.clamped) {
+    for_each_batch("swiglu_clamped",
+                   fmt::format("n={},limit={}", columns, config_.number_or("swiglu_limit", 7)), "", chosen);
   } else {
-    static_cast<void>(split(width_field));
-    lacks(own_activation);
+    activation(columns, chosen);
   }
-  lacks("moe_route");
-  lacks("gemm_grouped");
+  grouped_linear(count, width, columns);
 }
 
 void Layers::scan() {
-  const Index head_dim = config_.size("head_dim"), state = config_.size("state_size");
+  const Index head_width = config_.size("head_dim"), state = config_.size("state_size");
   const Index heads =
       split("num_heads",
-            config_.size_or("num_heads", config_.size("expand") * config_.size("hidden_size") / head_dim));
+            config_.size_or("num_heads", config_.size("expand") * config_.size("hidden_size") / head_width));
   const Index groups = split_or_share("n_groups", config_.size("n_groups"));
   if (heads == 0 || heads % groups != 0)
     throw InputError(config_.name_of("n_groups") + " does not divide num_heads");
@@ -188,7 +148,7 @@ void Layers::scan() {
   if (const double least = limits.number_or("0", 0); least > 0) steps += fmt::format(",dt_min={}", least);
   if (const double most = limits.number_or("1", kInfinity); most < kF32Max)
     steps += fmt::format(",dt_max={}", most);
-  const std::string sizes = fmt::format("heads={},groups={},n={},p={}", heads, groups, state, head_dim);
+  const std::string sizes = fmt::format("heads={},groups={},n={},p={}", heads, groups, state, head_width);
 
   for (const auto& [suite, batch] : Sizes<Index>{{Suite::Smoke, 1}, {Suite::Smoke, 3}, {Suite::Standard, 64}})
     add(suite, "ssm_state_update", "", fmt::format("batch={},{}{}", batch, sizes, steps), batch == 3);
@@ -201,12 +161,23 @@ void Layers::scan() {
     add(suite, "ssm_scan", "", fmt::format("{},{}{}", run, sizes, steps));
     add(suite, "ssm_chunk_cumsum", "", fmt::format("{},heads={}{}", run, heads, steps));
     add(suite, "ssm_chunk_state", "", fmt::format("{},{}", run, sizes));
-    add(suite, "ssm_state_passing", "", fmt::format("{},heads={},n={},p={}", run, heads, state, head_dim));
+    add(suite, "ssm_state_passing", "", fmt::format("{},heads={},n={},p={}", run, heads, state, head_width));
     add(suite, "ssm_chunk_bmm", "", fmt::format("{},groups={},n={}", run, groups, state));
     add(suite, "ssm_chunk_scan", "", fmt::format("{},{}", run, sizes));
   }
-  lacks("causal_conv1d");
-  lacks("gated_rmsnorm");
+
+  const Index inner = heads * head_width, channels = inner + 2 * groups * state;
+  linear(inner + channels + heads, config_.size("hidden_size"), config_.flag("use_bias"));
+  for (const auto& [suite, lengths] :
+       Sizes<const char*>{{Suite::Smoke, "1x16"}, {Suite::Smoke, "67+0+2"}, {Suite::Standard, "2048"}}) {
+    add(suite, "causal_conv1d", "",
+        fmt::format("len={},channels={},width={},activation=silu", lengths, channels,
+                    config_.size("conv_kernel")),
+        suite == Suite::Smoke);
+  }
+  for_each_batch("gated_rmsnorm", fmt::format("n={},group={},eps={}", inner, inner / groups,
+                                              config_.number_or("layer_norm_epsilon", 1e-5)));
+  linear(config_.size("hidden_size"), inner);
 }
 
 }  // namespace kassay

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "kassay/harness/files/text_file.h"
@@ -14,16 +15,26 @@ namespace {
 
 constexpr std::size_t kLargestFile = 16 << 20;
 
+AttentionLayer usual_attention(const Config& config) {
+  // Qwen's files give a window that they do not use.
+  const bool slides = !config.has("use_sliding_window") || config.flag("use_sliding_window");
+  return {slides ? config.size_or("sliding_window", 0, 0) : 0, config.flag("attention_bias")};
+}
+
+std::string renormalising(const Config& config) {
+  return config.flag("norm_topk_prob") ? "renormalise=1" : "renormalise=0";
+}
+
 void llama(Layers& layers) {
   layers.residual_stream("rms_norm_eps");
-  layers.attention();
+  layers.attention(usual_attention(layers.config()));
   layers.mlp("intermediate_size");
 }
 
 void mixtral(Layers& layers) {
   layers.residual_stream("rms_norm_eps");
-  layers.attention();
-  layers.experts("intermediate_size");
+  layers.attention(usual_attention(layers.config()));
+  layers.experts({"num_local_experts", "intermediate_size", "renormalise=1"});
 }
 
 void qwen3(Layers& layers) {
@@ -34,8 +45,9 @@ void qwen3(Layers& layers) {
 void qwen_moe(Layers& layers) {
   const Config& config = layers.config();
   layers.residual_stream("rms_norm_eps");
-  layers.attention();
-  layers.experts("moe_intermediate_size");
+  layers.attention(usual_attention(config));
+  layers.experts({config.has("num_local_experts") ? "num_local_experts" : "num_experts",
+                  "moe_intermediate_size", renormalising(config)});
   if (config.size_or("shared_expert_intermediate_size", 0, 0) > 0)
     layers.mlp("shared_expert_intermediate_size");
   if (config.part("mlp_only_layers").has("0") || config.size_or("decoder_sparse_step", 1) > 1)
@@ -47,16 +59,22 @@ void qwen3_moe(Layers& layers) {
   layers.head_norms();
 }
 
-void gemma(Layers& layers, const char* attention) {
+void gemma(Layers& layers, double usual_cap) {
+  const Config& config = layers.config();
   layers.residual_stream("rms_norm_eps", 1);
+  AttentionLayer attention = usual_attention(config);
+  const auto scalar = static_cast<double>(config.size_or("query_pre_attn_scalar", 256));
+  attention.settings = fmt::format(",softmax_scale={:.7g}", 1 / std::sqrt(scalar));
+  if (const double cap = config.number_or("attn_logit_softcapping", usual_cap); cap > 0)
+    attention.settings += fmt::format(",softcap={}", cap);
   layers.attention(attention);
   layers.mlp("intermediate_size");
 }
 
-void gemma2(Layers& layers) { gemma(layers, "window, soft cap"); }
+void gemma2(Layers& layers) { gemma(layers, 50); }
 
 void gemma3(Layers& layers) {
-  gemma(layers, "window");
+  gemma(layers, 0);
   layers.head_norms(1);
 }
 
@@ -65,15 +83,19 @@ void deepseek_v3(Layers& layers) {
   layers.residual_stream("rms_norm_eps");
   layers.latent_attention();
   if (config.size_or("first_k_dense_replace", 3, 0) > 0) layers.mlp("intermediate_size");
-  layers.experts("moe_intermediate_size");
+  layers.experts({"n_routed_experts", "moe_intermediate_size",
+                  fmt::format("scoring=sigmoid,groups={},top_groups={},{},factor={},with=bias",
+                              config.size_or("n_group", 8), config.size_or("topk_group", 4),
+                              renormalising(config), config.number_or("routed_scaling_factor", 2.5))});
   if (const Index shared = config.size_or("n_shared_experts", 1, 0); shared > 0)
     layers.mlp("moe_intermediate_size", shared);
 }
 
 void gpt_oss(Layers& layers) {
   layers.residual_stream("rms_norm_eps");
-  layers.attention("window, sinks");
-  layers.experts("intermediate_size", "swiglu_clamped");
+  layers.attention({layers.config().size_or("sliding_window", 128), true, ",with=sinks"});
+  // A softmax over the chosen experts is the whole softmax, renormalised.
+  layers.experts({"num_local_experts", "intermediate_size", "renormalise=1", true});
 }
 
 void mamba2(Layers& layers) {
@@ -91,7 +113,7 @@ struct Architecture {
 
 const std::vector<Architecture>& architectures() {
   constexpr const char* kGemma = R"({"hidden_activation": "gelu_pytorch_tanh", "num_attention_heads": 8,
-                                     "num_key_value_heads": 4, "head_dim": 256})";
+                                     "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096})";
   constexpr const char* kNestedGemma = R"({"hidden_size": 2304, "intermediate_size": 9216})";
   static const std::vector<Architecture> kAll{
       {"llama", "LlamaForCausalLM", llama, "{}",
@@ -99,22 +121,26 @@ const std::vector<Architecture>& architectures() {
       {"mistral", "MistralForCausalLM", llama, R"({"num_key_value_heads": 8})",
        R"({"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32})"},
       {"mixtral", "MixtralForCausalLM", mixtral,
-       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 2})"},
-      {"qwen2", "Qwen2ForCausalLM", llama},
+       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 2, "num_local_experts": 8})"},
+      {"qwen2", "Qwen2ForCausalLM", llama, R"({"attention_bias": true, "use_sliding_window": false})"},
       {"qwen2_moe", "Qwen2MoeForCausalLM", qwen_moe,
-       R"({"shared_expert_intermediate_size": 5632, "num_experts_per_tok": 4})"},
-      {"qwen3", "Qwen3ForCausalLM", qwen3, R"({"head_dim": 128})"},
+       R"({"shared_expert_intermediate_size": 5632, "num_experts_per_tok": 4, "num_experts": 60,
+           "attention_bias": true, "use_sliding_window": false})"},
+      {"qwen3", "Qwen3ForCausalLM", qwen3, R"({"head_dim": 128, "use_sliding_window": false})"},
       {"qwen3_moe", "Qwen3MoeForCausalLM", qwen3_moe,
-       R"({"num_key_value_heads": 4, "num_experts_per_tok": 8})"},
+       R"({"num_key_value_heads": 4, "num_experts_per_tok": 8, "num_experts": 128, "use_sliding_window": false})"},
       {"gemma2", "Gemma2ForCausalLM", gemma2, kGemma, kNestedGemma},
       {"gemma3_text", "Gemma3ForCausalLM", gemma3, kGemma, kNestedGemma},
       {"gemma3", "Gemma3ForConditionalGeneration", gemma3, kGemma, kNestedGemma},
       {"deepseek_v3", "DeepseekV3ForCausalLM", deepseek_v3,
-       R"({"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "num_experts_per_tok": 8})"},
+       R"({"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128,
+           "num_experts_per_tok": 8, "n_routed_experts": 256, "norm_topk_prob": true})"},
       {"gpt_oss", "GptOssForCausalLM", gpt_oss,
-       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 4})"},
+       R"({"rms_norm_eps": 1e-5, "num_key_value_heads": 8, "head_dim": 64, "num_experts_per_tok": 4,
+           "num_local_experts": 128})"},
       {"mamba2", "Mamba2ForCausalLM", mamba2,
-       R"({"layer_norm_epsilon": 1e-5, "head_dim": 64, "state_size": 128, "expand": 2, "n_groups": 8, "chunk_size": 256})"}};
+       R"({"layer_norm_epsilon": 1e-5, "head_dim": 64, "state_size": 128, "expand": 2, "n_groups": 8,
+           "chunk_size": 256, "conv_kernel": 4})"}};
   return kAll;
 }
 
@@ -163,6 +189,7 @@ Model model_of(const Config& whole, Index ranks, std::vector<DType> types) {
   for (const DType type : types) {
     Layers layers(config, quantisation, ranks, type, model);
     architecture.describe(layers);
+    layers.vocabulary();
     if (whole.has("vision_config")) layers.lacks("the vision tower");
     type_names.push_back(name_of(type));
   }

@@ -1,4 +1,4 @@
-// What a model's quantization_config does to the activations that enter its matrix products.
+// What a model's quantization_config does to the operands of its matrix products.
 #pragma once
 
 #include "kassay/harness/models/config.h"
@@ -6,11 +6,14 @@
 namespace kassay {
 
 struct Quantisation {
-  enum class Scale : std::uint8_t { None, Static, EachToken };
+  enum class Scale : std::uint8_t { None, Static, EachToken, EachGroup };
 
   Scale scale = Scale::None;
-  bool integers = false;           // else fp8
-  std::vector<std::string> lacks;  // its steps that are no ops of ours
+  std::vector<DType> codes;  // gfx942 has its own flavour of fp8, so there may be two.
+  // By groups: the columns, and the rows of the weights, that share a scale. NVFP4 has e4m3fn scales.
+  Index group = 0, weight_rows = 1;
+  DType scales = DType::F32;
+  std::string lacks;  // if it is none that our ops have
 };
 
 Quantisation read_quantisation(const Config& config);
