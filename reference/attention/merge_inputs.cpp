@@ -61,7 +61,7 @@ class Splits {
 
 // index_at(row of the tensor) is its index in split_lse.
 template <class IndexAt>
-void fill_splits(CaseBuilder& b, const char* out, const char* lse, IndexAt index_at) {
+void fill_splits(CaseBuilder& b, const char* out, const char* lse, const IndexAt& index_at) {
   const Splits splits(b);
   const Index width = b.setting("v_dim");
   const Random random = b.random(out), sizes = b.random("split_out").fork(0);

@@ -114,7 +114,7 @@ kassay_status launch_groups(const kassay_call* call, const Values& values) {
                      rule, scales_of(call, codes.m, groups.count));
 }
 
-kassay_status run_plain(const kassay_call* call) { return launch_groups(call, Plain{matrix(call, "x")}); }
+kassay_status run_plain(const kassay_call* call) { return launch_groups(call, Plain{{matrix(call, "x")}}); }
 
 kassay_status run_gated(const kassay_call* call) {
   return launch_groups(call, Gated{{matrix(call, "x")}, static_cast<int>(tensor(call, "q").shape[1])});

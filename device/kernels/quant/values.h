@@ -26,17 +26,21 @@ inline Matrix matrix(const kassay_call* call, const char* name) {
   return found == nullptr ? Matrix{} : Matrix{found->data, found->strides[0], found->dtype};
 }
 
-struct Plain {
+// For values that need no pass over the row, and write nothing.
+struct Elementwise {
   Matrix x;
 
   // Every thread of the block calls it.
   __device__ void begin_row(std::int64_t /*row*/) {}
-  __device__ Floats operator()(std::int64_t row, int at, int count) const { return x.load(row, at, count); }
   // Once for each run, when nothing will read its inputs again.
   __device__ void end_run(std::int64_t /*row*/, int /*at*/, int /*count*/) const {}
 };
 
-struct Gated : Plain {
+struct Plain : Elementwise {
+  __device__ Floats operator()(std::int64_t row, int at, int count) const { return x.load(row, at, count); }
+};
+
+struct Gated : Elementwise {
   int n;
 
   __device__ Floats operator()(std::int64_t row, int at, int count) const {

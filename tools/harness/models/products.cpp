@@ -14,7 +14,7 @@ constexpr Index kMostSmokeWeights = Index{1} << 22, kRowsOfASlice = 256;
 std::string scale_settings(const Quantisation& quantisation) {
   if (quantisation.scale == Quantisation::Scale::Static) return "per_token=0";
   if (quantisation.scale == Quantisation::Scale::EachToken) return "b_block_n=1";
-  const std::string blocks =
+  std::string blocks =
       fmt::format("a_block_k={0},b_block_n={1},b_block_k={0}", quantisation.group, quantisation.weight_rows);
   if (quantisation.scales == DType::F32) return blocks;
   return fmt::format("{0},dtype.a_scale={1},dtype.b_scale={1}", blocks, name_of(quantisation.scales));
