@@ -14,6 +14,10 @@ set(light "[a-z]+/(ops|cases|[a-z_]*conventions|parameters|places|bugs|known_bug
           "cases/(case|axes|crossing|form_cases)" "support/(input_error|text|edit_distance)")
 list(JOIN light "|" light)
 kassay_sources(kassay_reference ${sources} LIGHT ${light} LIGHT_BY_FOLDER)
+# A compiler cache does better without one. After one, g++ 11 at -O0 rejects the prefetches of Eigen's products.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND CMAKE_BUILD_TYPE STREQUAL "Release" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_precompile_headers(kassay_reference PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+endif()
 kassay_layer(kassay_reference reference)
 kassay_numeric(kassay_reference)
 target_link_libraries(kassay_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
