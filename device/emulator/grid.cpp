@@ -1,20 +1,15 @@
 #include "kassay/device/emulator/grid.h"
 
-#include <atomic>
-#include <exception>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "kassay/device/emulator/block.h"
+#include "kassay/device/emulator/crew.h"
 #include "kassay/device/emulator/shared_memory.h"
 
 namespace kassay::emu {
 namespace {
-
-// A launch gets more threads once it has run for long enough to pay for starting them.
-constexpr std::uint64_t kSoloNanoseconds = 500'000;
 
 // Runners are pooled for their stacks.
 std::shared_ptr<BlockRunner> borrow_runner() {
@@ -34,68 +29,22 @@ std::shared_ptr<BlockRunner> borrow_runner() {
           }};
 }
 
-std::atomic<int> busy_threads = 0;
-
-class Grid {
- public:
-  Grid(const Launch& kernel, std::uint64_t seed)
-      : kernel_(kernel), seed_(seed), blocks_(std::uint64_t{kernel.grid.x} * kernel.grid.y * kernel.grid.z) {}
-
-  void run() {
-    ++busy_threads;
-    work(true);
-    helpers_.clear();
-    if (error_) std::rethrow_exception(error_);
+void run_blocks(const Launch& kernel, std::uint64_t seed, Crew& crew) {
+  const std::shared_ptr<BlockRunner> runner = borrow_runner();
+  runner->prepare(kernel);
+  SharedMemory shared(kernel);
+  const Size grid = kernel.grid;
+  while (const auto taken = crew.take_block()) {
+    const std::uint64_t block = *taken;
+    shared.poison();
+    runner->run({static_cast<unsigned>(block % grid.x), static_cast<unsigned>(block / grid.x % grid.y),
+                 static_cast<unsigned>(block / grid.x / grid.y)},
+                (seed << 40) + block);
+    shared.check_bounds();
+    if (block == 0) shared.check_size();
+    crew.recruit();
   }
-
- private:
-  void work(bool leads) {
-    try {
-      run_blocks(leads);
-    } catch (const std::exception&) {
-      next_ = blocks_;
-      const std::lock_guard lock(mutex_);
-      if (!error_) error_ = std::current_exception();
-    }
-    --busy_threads;
-  }
-
-  void run_blocks(bool leads) {
-    const std::shared_ptr<BlockRunner> runner = borrow_runner();
-    runner->prepare(kernel_);
-    SharedMemory shared(kernel_);
-    const std::uint64_t start = nanoseconds();
-    const Size grid = kernel_.grid;
-    for (std::uint64_t block = next_++; block < blocks_; block = next_++) {
-      shared.poison();
-      runner->run({static_cast<unsigned>(block % grid.x), static_cast<unsigned>(block / grid.x % grid.y),
-                   static_cast<unsigned>(block / grid.x / grid.y)},
-                  (seed_ << 40) + block);
-      shared.check_bounds();
-      if (block == 0) shared.check_size();
-      if (leads && nanoseconds() - start > kSoloNanoseconds) {
-        leads = false;
-        start_helpers();
-      }
-    }
-  }
-
-  void start_helpers() {
-    static const int cores = static_cast<int>(std::thread::hardware_concurrency());
-    while (busy_threads < cores && next_ + helpers_.size() + 1 < blocks_) {
-      helpers_.emplace_back([this] { work(false); });
-      ++busy_threads;
-    }
-  }
-
-  const Launch& kernel_;
-  std::uint64_t seed_;
-  std::uint64_t blocks_;
-  std::atomic<std::uint64_t> next_ = 0;
-  std::mutex mutex_;
-  std::exception_ptr error_;
-  std::vector<std::jthread> helpers_;
-};
+}
 
 }  // namespace
 
@@ -120,6 +69,9 @@ const char* launch_error(const Launch& kernel) {
   return nullptr;
 }
 
-void run_grid(const Launch& kernel, std::uint64_t seed) { Grid(kernel, seed).run(); }
+void run_grid(const Launch& kernel, std::uint64_t seed) {
+  Crew crew(std::uint64_t{kernel.grid.x} * kernel.grid.y * kernel.grid.z);
+  crew.run([&] { run_blocks(kernel, seed, crew); });
+}
 
 }  // namespace kassay::emu

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <thread>
 
+#include "kassay/device/emulator/crew.h"
 #include "kassay/device/isa/machine/workgroup.h"
 
 namespace kassay::isa {
@@ -12,15 +13,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-// A launch gets more threads once it has run for long enough to pay for starting them.
-constexpr auto kSolo = 500us;
 // How long a launch may go round in circles while nothing else on the device gets anywhere either.
 constexpr auto kPatience = 5s;
 constexpr std::size_t kMostResidentWaves = 32 * kComputeUnits;
 // Compilers load whole vectors of arguments, past the last one.
 constexpr std::size_t kPacketBytes = 64, kSlackBytes = 512;
 
-std::atomic<int> busy_threads = 0;
 std::atomic<U64> progress = 0;
 
 U64 hidden_argument(const Dispatch& dispatch, std::string_view kind) {
@@ -62,45 +60,31 @@ class Grid {
       : packet_(make_packet(dispatch)),
         launch_{dispatch, packet_.data(), &packet_[kPacketBytes], seed, Clock::now()},
         stop_(stop),
-        count_(U64{dispatch.grid[0]} * dispatch.grid[1] * dispatch.grid[2]) {}
+        crew_(U64{dispatch.grid[0]} * dispatch.grid[1] * dispatch.grid[2]) {}
 
   void run() {
-    ++busy_threads;
-    work(true);
-    helpers_.clear();
-    if (error_) std::rethrow_exception(error_);
+    crew_.run([this] { run_workgroups(); });
   }
 
  private:
-  void work(bool leads) {
-    try {
-      std::fesetenv(FE_DFL_ENV);
-      run_workgroups(leads);
-    } catch (const std::exception&) {
-      if (!failed_.exchange(true)) error_ = std::current_exception();
-    }
-    --busy_threads;
-  }
-
   // Workgroups run one at a time, and more become resident while those that are seem to wait for others.
-  void run_workgroups(bool leads) {
+  void run_workgroups() {
+    std::fesetenv(FE_DFL_ENV);
     AddressSpace memory(packet_);
     std::vector<std::shared_ptr<Workgroup>> resident;
     const std::size_t most = kMostResidentWaves / launch_.dispatch.waves();
     bool waiting = false;
-    for (U64 round = 1; !stop_ && !failed_; ++round) {
+    for (U64 round = 1; !stop_ && !crew_.failed(); ++round) {
       const std::size_t before = resident.size();
       const std::size_t wanted = waiting ? 2 * before : before + (before == 0 || round % 64 == 0 ? 1 : 0);
-      while (resident.size() < std::clamp<std::size_t>(wanted, 1, most) && next_ < count_) {
-        if (const U64 number = next_++; number < count_)
-          resident.push_back(Workgroup::start(launch_, number, memory));
+      while (resident.size() < std::clamp<std::size_t>(wanted, 1, most)) {
+        const auto number = crew_.take_block();
+        if (!number) break;
+        resident.push_back(Workgroup::start(launch_, *number, memory));
       }
       if (resident.empty()) return;
       waiting = take_turns(resident);
-      if (leads && Clock::now() - launch_.started > kSolo) {
-        leads = false;
-        start_helpers();
-      }
+      crew_.recruit();
       if (waiting && resident.size() == before) idle(*resident.front());
     }
   }
@@ -128,22 +112,10 @@ class Grid {
     if (napped > kPatience) stuck.report_endless_loop();
   }
 
-  void start_helpers() {
-    static const int cores = static_cast<int>(std::thread::hardware_concurrency());
-    while (busy_threads < cores && next_ + helpers_.size() + 1 < count_) {
-      helpers_.emplace_back([this] { work(false); });
-      ++busy_threads;
-    }
-  }
-
   std::vector<std::byte> packet_;
   Launch launch_;
   const std::atomic<bool>& stop_;
-  U64 count_;
-  std::atomic<U64> next_ = 0;
-  std::atomic<bool> failed_ = false;
-  std::exception_ptr error_;
-  std::vector<std::jthread> helpers_;
+  emu::Crew crew_;
 };
 
 }  // namespace
