@@ -1,7 +1,8 @@
 """What the tests of single instructions are written in.
 
-A case is a few instructions, and their effect on a state as AMD's "Instinct MI300" instruction set reference gives
-it. The effect is worked out in Python's integers and exact fractions, and every register and byte is compared.
+A case is a few instructions, and their effect on a state as AMD's "Instinct MI300" instruction set reference of
+5 August 2025 gives it; docs/isa.md lists the departures. The effect is worked out in Python's integers and exact
+fractions, and every register and byte is compared.
 """
 
 import math

@@ -19,8 +19,9 @@ from manual import (
     signed,
     some_lanes,
     width,
+    words,
 )
-from manual_floating import flush
+from manual_floating import flush, least, most
 from manual_scalar import sets
 from manual_vector import FORMULAS, lane
 
@@ -82,9 +83,37 @@ lane(
     text=in_mode("4, 2", 0, "{} {}"),
     inputs=tiny,
 )
-SIGNALLING = "v_mov_b32 v110, 0x7f800001; v_max_f32 v0, v110, v2"
-lane("v_max_f32", "f32", "f32", lambda a: NAN, text=SIGNALLING)
-lane("v_max_f32", "f32", "f32", lambda a: a, text=in_mode("9, 1", 0, SIGNALLING))
+lane(
+    "v_div_fmas_f32",
+    "f32",
+    "f32 f32",
+    lambda a, b: flush(decode("f32", encode("f32", fma(a, 4.0, b)))),
+    text=in_mode(
+        "4, 2", 0, "s_mov_b64 s[60:61], vcc; s_mov_b64 vcc, 0; {} v0, v2, 4.0, v4; s_mov_b64 vcc, s[60:61]"
+    ),
+    inputs=tiny,
+)
+
+# A signalling NaN in v110 wins a minimum or maximum, but only in IEEE mode, and is a class of its own.
+for t, bits in (("f16", 0x7C01), ("f32", 0x7F800001), ("f64", 0x7FF0000000000001)):
+    d, a, nan = (register("v", first, words(t)) for first in (0, 2, 110))
+    load = f"v_mov_b32 v110, {bits % 2**32}; v_mov_b32 v111, {bits >> 32}; "
+    for name, choose in (("min", least), ("max", most)):
+        for sources in (f"{nan}, {a}", f"{a}, {nan}"):
+            text = f"{load}v_{name}_{t} {d}, {sources}"
+            lane(f"v_{name}_{t}", t, t, lambda a: NAN, text=text)
+            lane(f"v_{name}_{t}", t, t, lambda a: a, text=in_mode("9, 1", 0, text))
+        if t != "f64":
+            text = f"{load}v_{name}3_{t} v0, v110, v2, v4"
+            lane(f"v_{name}3_{t}", t, f"{t} {t}", lambda a, b, f=choose: f(NAN, b), text=text, keeps=True)
+    lane(f"v_cmp_class_{t}", "c", "u32", lambda mask: mask & 1, text=f"{load}{{}} s[0:1], {nan}, v2")
+lane(
+    "v_add_f32",
+    "f32",
+    "f32 f32",
+    lambda a, b: a + b if np.isnan(a + b) else clamp(a + b, 0.0, 1) + 0.0,
+    text=in_mode("8, 1", 0, "{} {} clamp"),
+)
 
 SDWA = "v_add_u32_sdwa v0, {}, v4 dst_sel:{} dst_unused:UNUSED_{} src0_sel:{} src1_sel:{}"
 for fields, formula in {

@@ -36,12 +36,20 @@ def median(a, b, c):
     )
 
 
-def flush(x):
-    return x * 0 if abs(x) < 2.0**-126 else x
+def flush(x, least_normal=2.0**-126):
+    return x * 0 if abs(x) < least_normal else x
 
 
 def turns(function, x):
     return function(2 * np.pi * x)
+
+
+def exact_turns(t):
+    """Sines and cosines that are exact, as in the manual's examples."""
+    most_negative = -float(np.finfo(f"f{width(t) // 8}").max)
+    known = {-0.0: (-0.0, 1), 0.25: (1, 0.0), most_negative: (0.0, 1), INF: (NAN, NAN), -INF: (NAN, NAN)}
+    for i, name in enumerate(("sin", "cos")):
+        lane(f"v_{name}_{t}", t, t, lambda a, i=i: known[a][i], inputs=lambda rng: [rng.choice(list(known))])
 
 
 for t in ("f16", "f32", "f64"):
@@ -75,6 +83,7 @@ for t in ("f16", "f32", "f64"):
         for name, function in (("sin", np.sin), ("cos", np.cos)):
             off_the_zeros = lambda rng: [rng.randrange(-20, 20) / 4 + rng.uniform(0.02, 0.23)]  # noqa: E731
             lane(f"v_{name}_{t}", t, t, lambda a, f=function: turns(f, a), steps=1, inputs=off_the_zeros)
+        exact_turns(t)
     for name, formula in approximate.items():
         lane(f"v_{name}_{t}", t, t, lambda a, f=formula, ftz=ftz: ftz(f(ftz(a))), steps=1)
 
@@ -89,7 +98,8 @@ lane("v_fmaak_f32", "f32", "f32 f32", lambda a, b: fma(a, b, 2.75), text="v_fmaa
 
 def dot2(a, b, c):
     for at in (0, 16):
-        c = decode("f32", encode("f32", flush(c) + decode("f16", a >> at) * decode("f16", b >> at)))
+        x, y = (flush(decode("f16", word >> at), 2.0**-14) for word in (a, b))
+        c = decode("f32", encode("f32", flush(c) + x * y))
     return c
 
 
@@ -103,23 +113,48 @@ def fixed_up(quotient, denominator, numerator):
 
 
 def division(t, gap, shift):
-    """The plain cases. test_folding.py takes the three steps together through the others."""
+    """Where the manual's formulas hold. test_folding.py takes the three steps together through the rest."""
 
     def special(rng):
         return [rng.gauss(0, 1), *(rng.choice((0.0, -0.0, INF, -INF, NAN, 3.0, -0.7)) for _ in range(2))]
 
-    def far_apart(rng):
-        denominator, numerator = rng.uniform(1, 2), rng.uniform(1, 2) * 2.0 ** rng.choice((0, gap - 1, gap))
+    info = np.finfo(f"f{width(t) // 8}")
+
+    def extremes(rng):
+        """Not a huge denominator with a subnormal quotient, where the manual's formula overflows."""
+        low, high = info.minexp, info.maxexp - 1
+        pairs = [
+            (0, 0),
+            (0, gap - 1),
+            (0, gap),
+            (low - 5, low + 9),
+            (high, high),
+            (70, low + 60),
+            (-9, low + 3),
+        ]
+        denominator, numerator = (rng.uniform(1.1, 1.9) * 2.0**power for power in rng.choice(pairs))
+        numerator *= rng.random() > 0.05
         return rng.choice((denominator, numerator)), denominator, numerator
 
     def scale(x, denominator, numerator):
-        large = numerator >= 2.0**gap
-        return x * 2.0**shift if large and x == denominator else x, large
+        up = x * 2.0**shift
+        if numerator == 0:
+            return NAN, False
+        if math.frexp(numerator)[1] - math.frexp(denominator)[1] >= gap:
+            return up if x == denominator else x, True
+        if denominator < info.tiny:
+            return up, False
+        if 1 / denominator < info.tiny:
+            return x / 2.0**shift, False
+        if numerator / denominator < info.tiny:
+            return up if x == numerator else x, True
+        return up if numerator < 2.0 ** (info.minexp + (23 if t == "f32" else 53)) else x, False
 
     lane(f"v_div_fixup_{t}", t, f"{t} {t} {t}", fixed_up, keeps=True, inputs=special)
     if t == "f16":
+        lane("v_div_fixup_f16", t, f"{t} {t} {t}", fixed_up, keeps=True)
         return lane("v_div_fixup_legacy_f16", t, f"{t} {t} {t}", fixed_up, inputs=special)
-    lane(f"v_div_scale_{t}", t, f"{t} {t} {t}", scale, carry=True, inputs=far_apart)
+    lane(f"v_div_scale_{t}", t, f"{t} {t} {t}", scale, carry=True, inputs=extremes)
     lane(
         f"v_div_fmas_{t}",
         t,

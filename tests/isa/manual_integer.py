@@ -76,7 +76,7 @@ def selecting(rng):
 lane("v_perm_b32", "u32", "u32 u32 u32", permuted, inputs=selecting)
 lane("v_mov_b64", "u64", "u64", lambda a: a)
 lane("v_cndmask_b32", "u32", "u32 u32 c", lambda a, b, c: b if c else a)
-lane("v_lshl_add_u64", "u64", "u64 u32 u64", lambda a, b, c: (a << b % 8) + c)
+lane("v_lshl_add_u64", "u64", "u64 u32 u64", lambda a, b, c: (a << (b % 8 if b % 8 <= 4 else 0)) + c)
 lane("v_mul_lo_u16", "u16", "u16 u16", operator.mul)
 lane("v_mbcnt_lo_u32_b32", "u32", "u32 u32 l", lambda a, b, number: (a % 2**number).bit_count() + b)
 lane("v_mbcnt_hi_u32_b32", "u32", "u32 u32 l", lambda a, b, number: ((a << 32) % 2**number).bit_count() + b)

@@ -21,6 +21,8 @@ from manual import (
     width,
     words,
 )
+from manual_encodings import in_mode
+from manual_floating import flush
 
 GROUPS = {"f16": 8, "bf16": 8, "xf32": 4, "fp8": 16, "bf8": 16}
 
@@ -77,21 +79,24 @@ def draw(kind, rng, spread):
     )
 
 
-def mfma(result, n, k, blocks, inputs, broadcast=False):
+def mfma(result, n, k, blocks, inputs, broadcast=None, flushes=False):
+    """With `broadcast`, all blocks use the A of that one."""
     kinds = (inputs.split("_") * 2)[:2]
     stored = [kind.replace("xf32", "f32") for kind in kinds]
     name = f"v_mfma_{result}_{n}x{n}x{k}{f'_{blocks}b' * (blocks > 1)}_{inputs}"
     run, bits, size = n * k * blocks // 64, width(stored[0]), words(result)
     count, items = run * bits // 32, n * n * blocks // 64
     d, c = (register("v", first, items * size) for first in (32, 0))
-    text = (
-        f"{name} {d}, {register('v', 64, count)}, {register('v', 68, count)}, {c}"
-        + " cbsz:1 abid:1" * broadcast
-    )
+    text = f"{name} {d}, {register('v', 64, count)}, {register('v', 68, count)}, {c}"
+    if broadcast:
+        text += f" cbsz:{blocks.bit_length() - 1} abid:{broadcast}"
+    if flushes:
+        text = in_mode("4, 2", 0, text)
 
     def element(v, which, block, line, at):
         lane = line + n * (block + blocks * (at // run))
-        return decode(stored[which], get(v[:, lane], 64 + 4 * which, count) >> bits * (at % run))
+        x = decode(stored[which], get(v[:, lane], 64 + 4 * which, count) >> bits * (at % run))
+        return flush(x) if flushes and inputs == "f32" else x
 
     def place(block, row, column):
         """The item and the lane."""
@@ -110,6 +115,9 @@ def mfma(result, n, k, blocks, inputs, broadcast=False):
                 put(v, 64 + 4 * which, sum(draw(kind, rng, 7) << bits * i for i in range(run)), count)
             for item in range(items):
                 put(v, item * size, draw(result, rng, 30), size)
+            if flushes:
+                v[64] &= 0x807F807F  # Subnormal as f32 and as bf16, and C with it.
+                v[: items * size] &= 0x807FFFFF
         found = yield
         v = state["v"]
         v[32 : 32 + items * size] = found["v"][
@@ -118,7 +126,7 @@ def mfma(result, n, k, blocks, inputs, broadcast=False):
         for _ in range(128):
             block, row, column = rng.randrange(blocks), rng.randrange(n), rng.randrange(n)
             pairs = [
-                (element(v, 0, block | broadcast, row, at), element(v, 1, block, column, at))
+                (element(v, 0, broadcast or block, row, at), element(v, 1, block, column, at))
                 for at in range(k)
             ]
             item, lane = place(block, row, column)
@@ -137,4 +145,7 @@ for inputs, k in (("xf32", 8), ("fp8_fp8", 32), ("fp8_bf8", 32), ("bf8_fp8", 32)
     mfma("f32", 16, k, 1, inputs)
     mfma("f32", 32, k // 2, 1, inputs)
 mfma("f64", 16, 4, 1, "f64")
-mfma("f32", 4, 4, 16, "f16", broadcast=True)
+mfma("f32", 4, 4, 16, "f16", broadcast=5)
+mfma("f32", 32, 1, 2, "f32", broadcast=1)
+mfma("f32", 16, 4, 1, "f32", flushes=True)
+mfma("f32", 16, 16, 1, "bf16", flushes=True)

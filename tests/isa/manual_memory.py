@@ -5,7 +5,8 @@ import operator
 import numpy as np
 from machine import memory_address
 from manual import active, agree, case, decode, encode, get, put, register, sample, some_lanes, width, words
-from manual_floating import least, most
+from manual_encodings import in_mode
+from manual_floating import flush, least, most
 
 WAIT = "; s_waitcnt 0"
 APERTURE = "s_mov_b64 s[60:61], src_{}_base; v_mov_b32 v110, v2; v_mov_b32 v111, s61; "
@@ -107,6 +108,13 @@ def pairs(verb, count, stride):
                 cell = state["lds"][int(v[2]) + offset * stride * 4 * count :][: 4 * count]
                 at = 4 + count * i
                 put(v, at, number_in(cell), count) if verb == "read" else write(cell, get(v, at, count))
+
+
+@case("ds_write2_b32", "ds_write2_b32 v101, v4, v5 offset0:2 offset1:2" + WAIT)
+def _(state, _rng):
+    """With equal offsets only the first value is written."""
+    yield
+    state["lds"][:1024].view("u4")[2::4] = state["v"][4]
 
 
 for verb in ("read", "write"):
@@ -214,13 +222,27 @@ for name, shared, kind, formula in ATOMICS:
     for returns in (False, True) if "_f" not in shared and "_bf" not in shared else ():
         scalar_atomic(f"s_atomic_{name}", both.replace("v", "s"), kind, formula, returns)
 
+# In LDS, the mode says whether subnormals are flushed. A maximum flushes only to compare.
+for name, formula in (
+    ("ds_add_f32", lambda old, x: flush(flush(old) + flush(x))),
+    ("ds_max_f32", lambda old, x: max(old, x, key=lambda v: (flush(v), not np.signbit(v)))),
+):
+
+    @case(name, in_mode("4, 2", 0, f"{name} v100, v4") + WAIT)
+    def _(state, rng, formula=formula):
+        cells, data = state["lds"][:256].view("f4"), state["v"][4].view("f4")
+        cells[:], data[:] = ([rng.gauss(0, 2.0**-126) for _ in range(64)] for _ in range(2))
+        yield
+        cells[:] = list(map(formula, cells, data))
+
+
 for count in (1, 2, 4, 8, 16):
     for verb in ("load", "store")[: 2 if count <= 4 else 1]:
         name = f"s_{verb}_dword" + f"x{count}" * (count > 1)
 
-        @case(name, f"{name} {register('s', 16, count)}, s[40:41], s2 offset:-8" + WAIT)
+        @case(name, f"{name} {register('s', 16, count)}, s[40:41], s2 offset:-5" + WAIT)
         def _(state, _rng, count=count, verb=verb):
-            state["s"][2] = 108
+            state["s"][2] = 111  # Each part loses its last two bits.
             yield
             cell = state["memory"][100:][: 4 * count]
             put(state["s"], 16, number_in(cell), count) if verb == "load" else write(
@@ -228,7 +250,7 @@ for count in (1, 2, 4, 8, 16):
             )
 
 
-# A buffer of 1,000 bytes, whose range is checked for each word, with both offsets counted.
+# A buffer of 1,000 bytes, whose range is checked for each word, with both offsets counted, unlike in the manual.
 RESOURCE = "s_mov_b32 s46, 1000; "
 
 

@@ -25,7 +25,7 @@ def scalar(name, result, sources, formula, *, scc=None, reads=""):
         if rng.random() < 0.2:
             s[4:6] = s[2:4]
         if "bfe" in name:
-            s[4] = rng.randrange(2**16) | rng.randrange(1, width(result)) << 16
+            s[4] = rng.randrange(2**16) | rng.choice((0, width(result), 127, *rng.sample(range(64), 5))) << 16
         if "cmpk" in name and rng.random() < 0.4:
             s[2] = decode(kinds[1][1:], 0x9C31) % 2**32
         yield
@@ -109,7 +109,9 @@ def bitwise(n):
     scalar(f"s_lshr_b{n}", u, f"{u} u32", lambda a, b: a // 2 ** (b % n), scc="nonzero")
     scalar(f"s_ashr_i{n}", i, f"{i} u32", lambda a, b: a // 2 ** (b % n), scc="nonzero")
     scalar(f"s_bfe_u{n}", u, f"{u} u32", field, scc="nonzero")
-    scalar(f"s_bfe_i{n}", i, f"{i} u32", lambda a, place: signed(field(a, place), place >> 16), scc="nonzero")
+    scalar(
+        f"s_bfe_i{n}", i, f"{i} u32", lambda a, at: at >> 16 and signed(field(a, at), at >> 16), scc="nonzero"
+    )
     scalar(f"s_bfm_b{n}", u, "u32 u32", lambda a, b: (2 ** (a % n) - 1) * 2 ** (b % n))
     scalar(f"s_brev_b{n}", u, u, lambda a: int(f"{a:0{n}b}"[::-1], 2))
     scalar(f"s_flbit_i32_b{n}", "i32", u, lambda a: first(a, 1, down))

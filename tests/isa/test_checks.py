@@ -40,6 +40,8 @@ STOPS = {
     "v_mad_u32_u24 v0, v1, v2, v3 clamp": "lacks this instruction with clamp",
     "s_mov_b32 s0, src_scc": "lacks this form of s_mov_b32",
     "v_mfma_f32_16x16x4_f32 v[0:3], v4, v5, 0 blgp:1": "lacks v_mfma_f32_16x16x4_f32 with blgp",
+    "v_mfma_f32_4x4x1_16b_f32 v[0:3], v4, v5, 0 cbsz:1": "lacks this form of v_mfma",
+    "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 6, 2), 0; ds_pk_add_f16 v100, v1": "lacks the flushing of f16",
     "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 3; v_add_f32 v0, v1, v2": "lacks other rounding modes",
     "s_getreg_b32 s0, hwreg(HW_REG_HW_ID)": "lacks other hardware registers",
 }

@@ -50,6 +50,8 @@ U64 Addressing::locate(Wave& wave, int skipped, int bytes, Places& places) const
   return in_lds;
 }
 
+// The manual leaves the scalar offset out of the range check. AMD's simulator counts it, to match gfx950
+// cards (ROCm/rocm-systems 10928).
 void Addressing::locate_in_buffer(Wave& wave, int skipped, int bytes, Places& places) const {
   constexpr U32 kSwizzles = 1U << 31, kAddsLane = 1 << 23, kFormat = 0xF << 15;
   const U32* resource = &wave.s[resource_.index];

@@ -46,7 +46,7 @@ R last_step(R a, R b, R quotient, Flag scaled) {
 }
 
 template <class R>
-R fix_up(R quotient, R denominator, R numerator) {
+R fix_up(R quotient, R denominator, R numerator, bool was_scaled = true) {
   using F = Format<R>;
   if (std::isnan(numerator)) return quieted(numerator);
   if (std::isnan(denominator)) return quieted(denominator);
@@ -55,7 +55,8 @@ R fix_up(R quotient, R denominator, R numerator) {
   const bool vanishes = std::isinf(denominator) || numerator == 0 ||
                         F::exponent(numerator) - F::exponent(denominator) < F::kVanishingGap;
   // With finite operands, NaN comes only from an overflow on the way.
-  const bool overflows = denominator == 0 || std::isinf(numerator) || (!vanishes && std::isnan(quotient));
+  const bool overflows =
+      denominator == 0 || std::isinf(numerator) || (was_scaled && !vanishes && std::isnan(quotient));
   const R magnitude = overflows ? F::Limits::infinity() : vanishes ? 0 : std::fabs(quotient);
   return std::signbit(denominator) != std::signbit(numerator) ? -magnitude : magnitude;
 }
@@ -64,8 +65,12 @@ template <class R>
 void define_steps(const std::string& type) {
   vector("v_div_scale" + type,
          [](R x, R denominator, R numerator) { return scale(x, denominator, numerator); });
+  // In f32 it takes bits, as no mode flushes its sources.
+  using In = std::conditional_t<Format<R>::kSingle, U32, R>;
   vector("v_div_fmas" + type,
-         [](R a, R b, R quotient, Flag scaled) { return last_step(a, b, quotient, scaled); },
+         [](In a, In b, In quotient, Flag scaled) {
+           return last_step(std::bit_cast<R>(a), std::bit_cast<R>(b), std::bit_cast<R>(quotient), scaled);
+         },
          {.last_source = scalar_register(kVcc, 2)});
   vector("v_div_fixup" + type,
          [](R q, R denominator, R numerator) { return fix_up(q, denominator, numerator); });
@@ -77,7 +82,7 @@ void define_division() {
   define_steps<float>("_f32");
   define_steps<double>("_f64");
   const auto half = [](Half q, Half denominator, Half numerator) -> Half {
-    return fix_up<float>(q, denominator, numerator);
+    return fix_up<float>(q, denominator, numerator, false);
   };
   vector("v_div_fixup_f16", half, {.keeps_other_half = true});
   vector("v_div_fixup_legacy_f16", half);

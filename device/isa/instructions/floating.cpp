@@ -120,8 +120,10 @@ void define_floating() {
   vector("v_rcp_f64", [](double a) { return 1 / a; });
   vector("v_sqrt_f64", [](double a) { return std::sqrt(a); });
   vector("v_rsq_f64", [](double a) { return 1 / std::sqrt(a); });
+  // It flushes subnormals, whatever the mode.
   const auto dot = [](Halves a, Halves b, float c) {
-    return flushed(flushed(c) + a.low() * b.low() + a.high() * b.high());
+    const auto normal = [](float x) { return std::fabs(x) < 0x1p-14F ? x * 0 : x; };
+    return flushed(flushed(c) + normal(a.low()) * normal(b.low()) + normal(a.high()) * normal(b.high()));
   };
   vector("v_dot2_f32_f16", dot);
   vector("v_dot2c_f32_f16", dot, {.accumulates = true});

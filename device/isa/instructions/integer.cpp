@@ -111,7 +111,7 @@ void define_sums() {
   vector("v_xad_u32", [](U32 a, U32 b, U32 c) { return (a ^ b) + c; });
   vector("v_add_lshl_u32", [](U32 a, U32 b, U32 n) { return (a + b) << n % 32; });
   vector("v_lshl_add_u32", [](U32 a, U32 n, U32 c) { return (a << n % 32) + c; });
-  vector("v_lshl_add_u64", [](U64 a, U32 n, U64 c) { return (a << n % 8) + c; });
+  vector("v_lshl_add_u64", [](U64 a, U32 n, U64 c) { return (a << (n % 8 > 4 ? 0 : n % 8)) + c; });
   vector("v_sad_u32", [](U32 a, U32 b, U32 c) { return std::max(a, b) - std::min(a, b) + c; });
 }
 

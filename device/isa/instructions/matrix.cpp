@@ -25,24 +25,21 @@ struct Shape {
 
 struct Operands {
   Operand d, a, b, c;
-  int shared_blocks, from_block;  // Runs of this many blocks all use the A of one of them.
+  int from_block = -1;  // If it is given, all blocks use this one's A.
 
-  [[nodiscard]] int block_of_a(int block) const { return block / shared_blocks * shared_blocks + from_block; }
+  [[nodiscard]] int block_of_a(int block) const { return from_block < 0 ? block : from_block; }
 };
 
 Operands take_operands(Statement& statement, const Shape& shape, Type accumulator) {
   statement.expect_operands(4);
   const std::vector<Operand>& named = statement.operands;
-  const Operands taken{named[0],
-                       named[1],
-                       named[2],
-                       named[3].as(accumulator),
-                       1 << statement.take_number("cbsz"),
-                       static_cast<int>(statement.take_number("abid"))};
-  if (!taken.a.is_vector() || !taken.b.is_vector() || taken.shared_blocks > shape.blocks ||
-      taken.from_block >= taken.shared_blocks)
+  const int sharing = 1 << statement.take_number("cbsz"),
+            chosen = static_cast<int>(statement.take_number("abid"));
+  // AMD's manuals disagree on which blocks share an A when only some do.
+  if (!named[1].is_vector() || !named[2].is_vector() || (sharing != 1 && sharing != shape.blocks) ||
+      chosen >= sharing)
     lack("this form of " + statement.name);
-  return taken;
+  return {named[0], named[1], named[2], named[3].as(accumulator), sharing == 1 ? -1 : chosen};
 }
 
 // Calls update(row of D, block, row number) for each row, which starts as that of C.
@@ -142,14 +139,17 @@ void define_short(const std::string& input, const Input& a, const Input& b) {
   });
 }
 
-// In f32 a chain of FMAs, and in integers a sum that wraps.
+// In f32 a chain of FMAs, with A and B under the mode, and in integers a sum that wraps.
 template <class T>
 void define_chained(const std::string& result, const std::string& input, const Shape& shape) {
   define(name_of(result, shape, input), [=](Statement& statement) -> Action {
     return [=, operands = take_operands(statement, shape, Type::kU32)](Wave& w) {
       std::array<T, kMostElements> a, b;
+      [[maybe_unused]] const auto read_single = [keeps = (w.mode & mode::kSubnormalsIn32) != 0](U32 x) {
+        return keeps ? float_of(x) : flushed(float_of(x));
+      };
       for (const auto& [from, to] : {std::pair{operands.a, a.data()}, {operands.b, b.data()}}) {
-        if constexpr (std::is_same_v<T, float>) unpack<32>(w, from, to, float_of);
+        if constexpr (std::is_same_v<T, float>) unpack<32>(w, from, to, read_single);
         if constexpr (std::is_same_v<T, U32>)
           unpack<8>(w, from, to, [](I32 x) { return bit_field(x, 0, 8); });
       }

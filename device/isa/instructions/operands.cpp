@@ -75,7 +75,7 @@ const void* fetch(const Wave& wave, const Source& source, Column& spare, const U
   if ((wave.mode & kUsualModes) == kUsualModes || (source.type != Type::kF32 && source.type != Type::kF16))
     return lanes;
   if ((wave.mode & mode::kIeee) == 0) lanes = quiet(lanes, spare);
-  return (wave.mode & 0x10) == 0 ? flush(lanes, spare) : lanes;
+  return (wave.mode & mode::kSubnormalsIn32) == 0 ? flush(lanes, spare) : lanes;
 }
 
 template <class R>
@@ -122,7 +122,7 @@ void Call::compute(const Wave& wave, Column& results, U32* flags, const U32* fir
                         : clamp_to_unit<float>)(results, (wave.mode & mode::kClampNanToZero) != 0);
   }
   const U32* words = results.words.data();
-  if (type == Type::kF32 && (wave.mode & 0x20) == 0) flush(words, results);
+  if (type == Type::kF32 && (wave.mode & mode::kSubnormalsOut32) == 0) flush(words, results);
   if (type == Type::kF16) map_lanes(words, results, [](U32 x) { return to_half(float_of(x)); });
   if (type == Type::kU16) map_lanes(words, results, [](U32 x) { return x & 0xFFFF; });
 }

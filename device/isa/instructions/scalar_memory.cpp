@@ -12,9 +12,11 @@ class Address {
     offset_ = statement.operands[2];
   }
 
-  // The chip ignores the last two bits.
+  // The chip ignores the last two bits of each part.
   std::byte* locate(Wave& w, int bytes) const {
-    return w.shared->memory->locate((w.read(base_) + w.read(offset_) + immediate_) & ~U64{3}, bytes);
+    constexpr U64 kWhole = ~U64{3};
+    return w.shared->memory->locate(
+        (w.read(base_) & kWhole) + (w.read(offset_) & kWhole) + (immediate_ & kWhole), bytes);
   }
 
  private:

@@ -35,7 +35,9 @@ void define_read(const std::string& name, Width width, int unit = 0) {
 void define_write(const std::string& name, Width width, int unit = 0) {
   define(name, [=](Statement& statement) -> Action {
     statement.expect_operands(unit == 0 ? 2 : 3);
-    return [width, operands = statement.operands, offsets = take_offsets(statement, unit)](Wave& w) {
+    std::vector<U32> offsets = take_offsets(statement, unit);
+    if (offsets.front() == offsets.back()) offsets.resize(1);  // The second value is not written.
+    return [width, offsets, operands = statement.operands](Wave& w) {
       Places places;
       for (std::size_t i = 0; i < offsets.size(); ++i) {
         locate(w, operands[0], offsets[i], width.bytes, places);

@@ -22,13 +22,29 @@ void store_part(const Lanes& from, const Places& places, U64 lanes, int offset, 
   });
 }
 
+U64 update_flushing(const Atomic& atomic, U64 old, U64 data, U64 expected, U32 modes) {
+  const std::string& name = atomic.shared_name;
+  const bool follows_other_mode = name.ends_with("f16") || (name.ends_with("_f64") && name != "add_f64");
+  if (follows_other_mode && (~modes & mode::kSubnormals16And64) != 0) lack("the flushing of f16 and f64");
+  if (!name.ends_with("_f32")) return atomic.update(old, data, expected);
+  const auto flush = [=](U64 x, U32 keeps) -> U64 {
+    return (modes & keeps) != 0 ? x : bits_of(flushed(float_of(static_cast<U32>(x))));
+  };
+  const U64 a = flush(old, mode::kSubnormalsIn32), b = flush(data, mode::kSubnormalsIn32),
+            result = atomic.update(a, b, 0);
+  if (name == "add_f32") return flush(result, mode::kSubnormalsOut32);
+  // A minimum or maximum flushes only to compare.
+  return result == a ? old : result == b ? data : result;
+}
+
 template <class T>
-T exchange(std::byte* place, const Atomic& atomic, U64 data, U64 expected) {
+T exchange(std::byte* place, const Atomic& atomic, U64 data, U64 expected, U32 modes) {
   std::atomic_ref<T> word(*reinterpret_cast<T*>(place));
-  T old = word.load();
-  while (!word.compare_exchange_weak(old, static_cast<T>(atomic.update(old, data, expected)))) {
+  for (T old = word.load();;) {
+    const U64 next = modes == Atomic::kKeepsAll ? atomic.update(old, data, expected)
+                                                : update_flushing(atomic, old, data, expected, modes);
+    if (word.compare_exchange_weak(old, static_cast<T>(next))) return old;
   }
-  return old;
 }
 
 template <class T, class F>
@@ -78,20 +94,21 @@ void store_lanes(const Wave& wave, const Places& places, U64 lanes, Width width,
   for (int word = 0; word < width.bytes / 4; ++word) store_part<U32>(from[word], places, lanes, 4 * word, 0);
 }
 
-U64 Atomic::apply(std::byte* place, U64 data, U64 expected) const {
+U64 Atomic::apply(std::byte* place, U64 data, U64 expected, U32 modes) const {
   if (place == nullptr) return 0;
   if (reinterpret_cast<U64>(place) % bytes != 0) fault("a misaligned atomic");
-  return bytes == 8 ? exchange<U64>(place, *this, data, expected)
-                    : exchange<U32>(place, *this, data, expected);
+  return bytes == 8 ? exchange<U64>(place, *this, data, expected, modes)
+                    : exchange<U32>(place, *this, data, expected, modes);
 }
 
-void Atomic::apply(Wave& wave, const Places& places, U64 lanes, int data, int expected,
+void Atomic::apply(Wave& wave, const Places& places, U64 in_lds, int data, int expected,
                    const Operand& result) const {
-  for_each_lane(lanes, [&](int lane) {
+  for_each_lane(wave.exec(), [&](int lane) {
     const auto value = [&](int index) {
       return wave.read({.kind = Operand::Kind::kVector, .index = index, .count = bytes / 4}, lane);
     };
-    const U64 old = apply(places[lane], value(data), compares ? value(expected) : 0);
+    const U32 modes = (in_lds >> lane & 1) != 0 ? wave.mode & kKeepsAll : kKeepsAll;
+    const U64 old = apply(places[lane], value(data), compares ? value(expected) : 0, modes);
     for (int word = 0; word < result.count; ++word)
       wave.v[result.index + word][lane] = static_cast<U32>(old >> 32 * word);
   });

@@ -29,16 +29,18 @@ inline std::byte* locate_shared(Shared& shared, U32 address, int bytes) {
 }
 
 struct Atomic {
+  static constexpr U32 kKeepsAll = mode::kSubnormals32 | mode::kSubnormals16And64;
+
   // As in global_atomic_smax_x2 and ds_max_i64. Empty where that family lacks it.
   std::string name, shared_name;
   int bytes;
   U64 (*update)(U64 old, U64 data, U64 expected);
   bool compares = false;
 
-  // Gives the old value.
-  U64 apply(std::byte* place, U64 data, U64 expected) const;
-  // Each lane in turn. `result` may be off.
-  void apply(Wave& wave, const Places& places, U64 lanes, int data, int expected,
+  // Gives the old value. `modes` says which subnormals it keeps.
+  U64 apply(std::byte* place, U64 data, U64 expected, U32 modes = kKeepsAll) const;
+  // Each active lane in turn. Only those in LDS follow the wave's mode. `result` may be off.
+  void apply(Wave& wave, const Places& places, U64 in_lds, int data, int expected,
              const Operand& result) const;
 };
 

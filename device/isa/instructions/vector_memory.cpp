@@ -99,7 +99,7 @@ void define_atomic(const std::string& family, Space space, const Atomic& atomic)
       if (w.exec() != 0) w.waits.check_release();
       Places places;
       const U64 in_lds = addressing.locate(w, 0, atomic.bytes, places);
-      atomic.apply(w, places, w.exec(), data.index, data.index + atomic.bytes / 4, result);
+      atomic.apply(w, places, in_lds, data.index, data.index + atomic.bytes / 4, result);
       issue(w, result, in_lds);
     };
   });

@@ -17,9 +17,9 @@ inline constexpr int kLaneNumbers = kVectorRegisters;
 
 // Bits of the MODE register.
 namespace mode {
-inline constexpr U32 kRounding = 0xF, kSubnormals32 = 0x30, kSubnormals16And64 = 0xC0,
-                     kClampNanToZero = 1 << 8, kIeee = 1 << 9, kSaturateHalves = 1 << 23, kIndexing = 1 << 27,
-                     kSkipsVectors = 1 << 28;
+inline constexpr U32 kRounding = 0xF, kSubnormalsIn32 = 0x10, kSubnormalsOut32 = 0x20, kSubnormals32 = 0x30,
+                     kSubnormals16And64 = 0xC0, kClampNanToZero = 1 << 8, kIeee = 1 << 9,
+                     kSaturateHalves = 1 << 23, kIndexing = 1 << 27, kSkipsVectors = 1 << 28;
 }
 
 // What the waves of a workgroup have in common.
