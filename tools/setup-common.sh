@@ -24,6 +24,12 @@ system_name() (
 # The systems whose package names and versions we know.
 is_known_system() { [[ $(system_name) =~ ^(debian-12|ubuntu-2[24]\.04)$ ]]; }
 
+# Whether apt has LLVM 19 with its clang.
+packages_llvm() { is_known_system && [[ $(system_name) != ubuntu-22.04 ]]; }
+
+# Whether an LLVM that disassembles gfx942 is installed.
+have_llvm() { [[ $(/sbin/ldconfig -p) =~ libLLVM(-|\.so\.)(19|2[0-9]) ]]; }
+
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]; }
 
 as_root() {
