@@ -3,6 +3,7 @@
 
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
+#include "support/errors.h"
 #include "support/oracles.h"
 #include "support/real.h"
 
@@ -102,11 +103,10 @@ TEST_CASE("inconsistent inputs are refused by name") {
     request.inputs[name] = Tensor::generated({DType::BF16, shape}, [](Index, std::span<double>) {});
     return make_problem(*good.op, request);
   };
-  CHECK_THROWS_WITH_AS(with("residual", {2, 3, 16}), doctest::Contains("residual must have shape [m, n]"),
-                       InputError);
-  CHECK_THROWS_WITH_AS(with("bias", {15}), doctest::Contains("bias must have shape [n]"), InputError);
-  CHECK_THROWS_WITH_AS(with("x", {3, 16}), doctest::Contains("x [3, 16]"), InputError);
-  CHECK_THROWS_WITH_AS(with("x", {9, 3, 16}), doctest::Contains("1 to 8 ranks"), InputError);
+  CHECK_MENTIONS(test::refusal_of([&] { with("residual", {2, 3, 16}); }), "residual must have shape [m, n]");
+  CHECK_MENTIONS(test::refusal_of([&] { with("bias", {15}); }), "bias must have shape [n]");
+  CHECK_MENTIONS(test::refusal_of([&] { with("x", {3, 16}); }), "x [3, 16]");
+  CHECK_MENTIONS(test::refusal_of([&] { with("x", {9, 3, 16}); }), "1 to 8 ranks");
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "kassay/reference/cases/random.h"
 #include "kassay/reference/catalogue.h"
 #include "kassay/reference/support/input_error.h"
+#include "support/errors.h"
 #include "support/oracles.h"
 #include "support/real.h"
 
@@ -181,8 +182,10 @@ TEST_CASE("x must hold 1 to 8 ranks, and may be empty") {
     return Tensor::generated({DType::F16, shape}, each([](Index) { return 0.0; }));
   };
   for (const Index world : {0, 9}) {
-    CHECK_THROWS_WITH_AS(sum_of(zeros({world, 2, 8})),
-                         doctest::Contains("x must stack the inputs of 1 to 8 ranks"), InputError);
+    CHECK_MENTIONS(test::refusal_of([&] {
+                     sum_of(zeros({world, 2, 8}));
+                   }),
+                   "x must stack the inputs of 1 to 8 ranks");
   }
   CHECK_THROWS_AS(parse_case("all_reduce/ranks=9"), InputError);
   CHECK(expectations(sum_of(zeros({2, 0, 8})))["y"].empty());

@@ -53,26 +53,25 @@ TEST_CASE("an architecture never falls back to its emulator") {
     if (std::any_of(devices.begin(), devices.end(), is_real)) {
       CHECK_FALSE(open_device(architecture)->info().emulated);
     } else {
-      CHECK_THROWS_WITH_AS(open_device(architecture), doctest::Contains("--device emu:gfx942"), NoSuchDevice);
+      check_throws<NoSuchDevice>([&] { open_device(architecture); }, "--device emu:gfx942");
     }
   }
 }
 
 TEST_CASE("isa:gfx942 does not open beside the real HIP runtime") {
   const bool built = std::ranges::count(list_devices(), "isa:gfx942", &DeviceInfo::name) > 0;
-  CHECK_THROWS_WITH_AS(open_device("isa:gfx942"),
-                       doctest::Contains(built ? "AMD's HIP runtime" : "KASSAY_ISA"), NoSuchDevice);
+  check_throws<NoSuchDevice>([&] { open_device("isa:gfx942"); }, built ? "AMD's HIP runtime" : "KASSAY_ISA");
 }
 
 TEST_CASE("a missing device says whether its back end is absent, broken or without a card") {
   const bool has_cuda = fs::exists(module_directory() / "libkassay_backend_cuda.so");
-  CHECK_THROWS_WITH(open_device("cuda:99"), doctest::Contains(has_cuda ? "found no" : "was not built"));
+  check_throws<std::exception>([&] { open_device("cuda:99"); }, has_cuda ? "found no" : "was not built");
 
   const EmptyModuleDirectory directory;
-  CHECK_THROWS_WITH(open_device("gfx942"), doctest::Contains("the HIP back end was not built"));
-  CHECK_THROWS_WITH(open_device("auto"), doctest::Contains("Devices here: cpu"));
+  check_throws<std::exception>([&] { open_device("gfx942"); }, "the HIP back end was not built");
+  check_throws<std::exception>([&] { open_device("auto"); }, "Devices here: cpu");
   std::ofstream(directory.path / "libkassay_backend_hip.so") << "not a library";
-  CHECK_THROWS_WITH(open_device("gfx942"), doctest::Contains("the HIP back end failed to load"));
+  check_throws<std::exception>([&] { open_device("gfx942"); }, "the HIP back end failed to load");
   CHECK(list_devices().size() == 1);
 }
 
@@ -85,8 +84,8 @@ TEST_CASE("RCCL's setting is in place before a runtime starts") {
 TEST_CASE("built-in kernels that are absent are named") {
   CHECK_THROWS_AS(builtin_kernels(open_device("cpu")->info()), NoSuchDevice);
   const EmptyModuleDirectory directory;
-  CHECK_THROWS_WITH(builtin_kernels({.name = "hip:0", .platform = KASSAY_PLATFORM_HIP}),
-                    doctest::Contains("libkassay_kernels_hip.so is missing"));
+  check_throws<std::exception>([&] { builtin_kernels({.name = "hip:0", .platform = KASSAY_PLATFORM_HIP}); },
+                               "libkassay_kernels_hip.so is missing");
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ TEST_CASE("what would hang or fault a chip is an error that names the cause") {
       {"too much shared", "bytes of shared memory, and the target has"}};
   on_each_emulator([&](Rig& rig) {
     for (const auto& cause : causes) {
-      CHECK_THROWS_WITH_AS(run(rig, cause.first), doctest::Contains(cause.second.c_str()), DeviceError);
+      check_throws<DeviceError>([&] { run(rig, cause.first); }, cause.second);
       CHECK(run(rig, "all barriers") == kRight);
     }
   });

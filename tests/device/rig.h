@@ -54,4 +54,16 @@ std::vector<DeviceInfo> devices_to_test();
 void on_each_device(const std::function<void(Rig&)>& test, Rig::Kernels kernels = Rig::Kernels::kProbes);
 void on_each_emulator(const std::function<void(Rig&)>& test);
 
+template <class Error, class Action>
+void check_throws(Action action, const std::string& part) {
+  std::string message = "(no error)";
+  try {
+    action();
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  INFO(message, " should mention ", part);
+  CHECK(message.find(part) != std::string::npos);
+}
+
 }  // namespace kassay::device

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kassay/reference/support/input_error.h"
+#include "support/errors.h"
 
 namespace kassay {
 namespace {
@@ -31,8 +32,7 @@ TEST_CASE("no stray token becomes a glob") {
   for (const char* line : {"* these fail on Mondays", "** important", "`*` all", "*: all", "?* all", "*/ end",
                            "**Known failures", "`silu/* unclosed", "- silu/f32/*"}) {
     INFO(line);
-    CHECK_THROWS_WITH_AS(parse_known_failures(std::string("\r") + line), doctest::Contains("line 2"),
-                         InputError);
+    CHECK_MENTIONS(test::refusal_of([&] { parse_known_failures(std::string("\r") + line); }), "line 2");
   }
   CHECK_THROWS_AS(parse_known_failures(std::string("*\0s/* why", 9)), InputError);
   CHECK(parse_known_failures("*/* all of them").front().pattern == "*/*");
