@@ -35,7 +35,7 @@ TEST_CASE("the matrix instruction gives the plain product, for each layout of it
   });
 }
 
-std::vector<float> exchange(Rig& rig, const std::vector<float>& x) {
+std::vector<float> run_exchange(Rig& rig, const std::vector<float>& x) {
   const kassay_tensor out = rig.upload(std::vector<float>(9 * x.size()));
   REQUIRE(rig.call("exchange", {rig.upload(x), out}) == "");
   return rig.download<float>(out);
@@ -58,7 +58,7 @@ TEST_CASE("shuffles and reductions span the target's wave") {
            x[lane + 3 < size ? thread + 3 : thread], sum(first, size), sum(thread / 8 * 8, 8), sum(0, 256),
            2 * sum(0, 256), *std::max_element(x.begin(), x.end())});
     }
-    CHECK(exchange(rig, x) == expected);
+    CHECK(run_exchange(rig, x) == expected);
   });
 }
 
@@ -67,7 +67,7 @@ TEST_CASE("a maximum keeps NaN") {
     for (const int position : {0, 77, 255}) {
       std::vector<float> x = scrambled(256, 5);
       x[position] = std::nanf("");
-      const std::vector<float> out = exchange(rig, x);
+      const std::vector<float> out = run_exchange(rig, x);
       CHECK(std::isnan(out[8]));
       CHECK(std::isnan(out.back()));
     }
