@@ -72,12 +72,13 @@ def test_every_kernel_fits_in_the_smallest_shared_memory():
 
 
 def test_a_unit_that_flushes_subnormals_needs_its_allowance_and_no_more():
-    selection = ["--device", "emu:gfx942", "--op", "mla,ssm", "--dtype", "f16"]
+    ops = "mla,ssm,gemm,gemm_grouped,attention,attention_paged"
+    selection = ["--device", "emu:gfx942", "--op", ops, "--dtype", "f16"]
     status, cases = emulate("flushing_unit", *selection, "--allow", "flush-subnormals")
     assert status == 0, [(case["id"], case["reason"]) for case in cases if case["status"] == "fail"]
     # Where whole rows are subnormal, too little is left to judge.
     assert all(case["id"].endswith("/magnitudes") for case in cases if case["status"] != "pass")
     flushing = [case["id"] for case in cases if any("flush" in name for name in case["conventions"])]
-    assert {name.partition("_")[0] for name in flushing} == {"mla", "ssm"}
+    assert {re.split("[_/]", name)[0] for name in flushing} == {"mla", "ssm", "gemm", "attention"}
     status, _ = emulate("flushing_unit", *selection[:2], "--case", flushing[0])
     assert status == 1
