@@ -1,15 +1,20 @@
-// What most of the units of reference/ include. Parsing it once shortens the first build.
+// What most units of reference/ include. Parsing it once shortens the first build. None of our own headers is
+// here, since CI builds without it and would miss a clash of names.
 #pragma once
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <numeric>
-
-#include "kassay/reference/cases/case_builder.h"
-#include "kassay/reference/error/elementwise.h"
-#include "kassay/reference/op/known_bug.h"
-#include "kassay/reference/op/yield.h"
-#include "kassay/reference/support/input_error.h"
-#include "kassay/reference/support/text.h"
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
