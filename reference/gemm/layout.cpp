@@ -45,6 +45,24 @@ void check_a_scale(const Problem& problem) {
       blocks, m, wanted, k, extent, hint));
 }
 
+// A scale for each row of b needs no parameter, and may be [1, n], as torch._scaled_mm has it.
+void take_scales_by_channel(Problem& problem) {
+  const Index n = problem.dim("n"), rows = problem.dim("b_rows"), blocks = problem.dim("b_blocks");
+  if (n < 2 || std::min(rows, blocks) != 1 || std::max(rows, blocks) != n ||
+      problem.parameters.integer("b_block_n") > 1 ||
+      blocks_along(problem.dim("k"), problem.parameters.integer("b_block_k")) > 1)
+    return;
+  problem.parameters.set("b_block_n", 1);
+  if (blocks == 1) return;
+  Tensor& scales = problem.inputs.at("b_scale");
+  TensorType column = scales.type();
+  std::iter_swap(column.shape.end() - 2, column.shape.end() - 1);
+  scales = scales.viewed_as(column);
+  problem.dimensions = {};
+  for (const auto& [name, input] : problem.inputs)
+    problem.dimensions.fit(*problem.op->find_tensor(name), input.type().shape, false);
+}
+
 void check_b_scale(const Problem& problem) {
   const Index n = problem.dim("n"), k = problem.dim("k");
   const Index block_n = problem.parameters.integer("b_block_n"),
@@ -56,8 +74,6 @@ void check_b_scale(const Problem& problem) {
   std::string hint;
   if (rows == wanted && blocks == wanted_rows) {
     hint = "; it looks transposed";
-  } else if (rows == 1 && blocks == n) {
-    hint = fmt::format("; a scale for each row of b is [{}, 1], with b_block_n = 1", n);
   } else if (!along_n.empty() && !along_k.empty()) {
     hint = fmt::format("; it would fit {} and {}", along_n, along_k);
   }
@@ -79,7 +95,9 @@ DType operand_type(const Problem& problem) { return problem.dtype(problem.slots.
 void check_inputs(Problem& problem) {
   if (problem.has("offsets")) check_offsets(problem);
   if (problem.has("a_scale")) check_a_scale(problem);
-  if (problem.has("b_scale")) check_b_scale(problem);
+  if (!problem.has("b_scale")) return;
+  take_scales_by_channel(problem);
+  check_b_scale(problem);
 }
 
 std::optional<Spans> live_elements(const Problem& problem, std::string_view tensor) {

@@ -49,6 +49,9 @@ std::vector<Shape> readings(const TensorDeclaration& tensor, Shape given, bool r
     const bool is_flat = given.size() + 1 < rank && !given.empty();
     shapes.push_back(with_rank(given, rank, is_flat ? given.size() - 1 : unit - tensor.dims.begin()));
   }
+  // A vector of scales [rows, blocks] has one for each row.
+  if (rank > given.size() && tensor.dims.back().ends_with("_blocks"))
+    shapes.push_back(with_rank(given, rank, given.size()));
   shapes.push_back(with_rank(given, rank, at));
   while (!given.empty() && given.back() == 1) {
     given.pop_back();

@@ -103,8 +103,11 @@ TEST_CASE("scales of the wrong shape are refused, with the rule") {
   CHECK_MENTIONS(refusal({5, 3}, {1}, {}), "it would fit a_block_k = 128");
   CHECK_MENTIONS(refusal({3, 5}, {2, 3}, blocks), "it looks transposed");
   CHECK_MENTIONS(refusal({5, 3}, {3, 2}, blocks), "b_scale is [3, 2], but must be [2, 3]");
-  CHECK_MENTIONS(refusal({5, 1}, {1, 200}, {}), "is [200, 1], with b_block_n = 1");
-  CHECK_MENTIONS(refusal({5, 1}, {200, 1}, {}), "it would fit b_block_n = 1");
+  CHECK_MENTIONS(refusal({1, 5}, {1}, {}), "it looks transposed");
+  CHECK_MENTIONS(refusal({5, 1}, {4, 1}, {}), "it would fit b_block_n = 64");
+  CHECK_MENTIONS(refusal({5, 3}, {200}, blocks), "b_scale is [200, 1], but must be [2, 3]");
+  for (const Shape& by_channel : {Shape{200}, Shape{200, 1}, Shape{1, 200}})
+    CHECK(refusal({5}, by_channel, {}) == "(accepted)");
 }
 
 TEST_CASE("shapes that disagree and bad offsets are refused") {

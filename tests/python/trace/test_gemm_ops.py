@@ -51,8 +51,16 @@ def test_fp8_by_token_and_channel():
     y = (a.float() * a_scale) @ (b.float() * b_scale).T
     assert kassay.check("gemm_scaled", inputs, {"y": y.bfloat16()}, b_block_n=1).status == "pass"
     assert kassay.check("gemm_scaled", inputs, {"y": (y * 1.003).bfloat16()}, b_block_n=1).status == "fail"
-    with pytest.raises(kassay.InputError, match="b_scale .* b_block_n = 1"):
-        kassay.check("gemm_scaled", inputs, {"y": y})
+    for scales in ({}, {"b_scale": b_scale.T}, {"a_scale": a_scale[:, 0], "b_scale": b_scale[:, 0]}):
+        assert kassay.check("gemm_scaled", inputs | scales, {"y": y.bfloat16()}).status == "pass"
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 24), (3, 1, 24)])
+def test_scales_by_expert_or_by_its_channels(shape):
+    a, b, b_scale = torch.randn(6, 64).to(FP8), torch.randn(3, 24, 64).to(FP8), torch.rand(shape)
+    y = (a.float().view(3, 2, 64) @ b.float().mT * b_scale.view(3, 1, -1)).flatten(0, 1)
+    inputs = {"a": a, "b": b, "offsets": torch.arange(0, 8, 2), "b_scale": b_scale}
+    assert kassay.check("gemm_grouped", inputs, {"y": y.bfloat16()}).status == "pass"
 
 
 @pytest.mark.parametrize(("block", "scale_type"), [(32, torch.float8_e8m0fnu), (16, FP8)])
