@@ -40,7 +40,11 @@ void add_bias(Op& op) {
 
 void add_scales(Op& op, Presence presence) {
   const std::vector<std::string> types{"f32", "e8m0", "e4m3fn"};
-  op.domain += fmt::format(" Scales up to 2^{}.", std::ilogb(kLargestScale));
+  op.domain += fmt::format(
+      " Scales up to 2^{}. Under fast-accumulation, a sum that is short by more than {:.1f}% is judged only "
+      "if it "
+      "is what one chain through k gives.",
+      std::ilogb(kLargestScale), 100 * kMostUnexplainedLoss);
   op.inputs.push_back({"a_scale",
                        types,
                        {"a_rows", "a_blocks"},
@@ -51,10 +55,11 @@ void add_scales(Op& op, Presence presence) {
                        {"b_rows", "b_blocks"},
                        "[⌈n / b_block_n⌉, ⌈k / b_block_k⌉]: multiplies the codes of b.",
                        presence});
-  op.parameters = {integer_knob("a_block_k", "0", "The columns of a that share a scale; 0 for all.", 0),
-                   integer_knob("b_block_n", "0",
-                                "The rows of b that share a scale; 0 for all, 1 for a scale per channel.", 0),
-                   integer_knob("b_block_k", "0", "The columns of b that share a scale; 0 for all.", 0)};
+  op.parameters = {
+      integer_knob("a_block_k", "0", "The columns of a that share a scale; 0 for all.", 0),
+      integer_knob("b_block_n", "0",
+                   "The rows of b that share a scale; 0 for all. It is 1 if b_scale is a vector of n.", 0),
+      integer_knob("b_block_k", "0", "The columns of b that share a scale; 0 for all.", 0)};
   op.conventions = {kRoundOnce, kPromoted, kFastAccumulation};
   op.allowances.push_back(kDequantise);
   op.presets = {{"deepgemm", {kRoundOnce.name, kPromoted.name}}};

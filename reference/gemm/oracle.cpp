@@ -22,7 +22,8 @@ Arithmetic arithmetic_of(const Variant& variant, DType y) {
           .flushes_f16 = variant.is(kFlushSubnormals),
           .dequantised = point(kDequantise, Rounds::Blind, y == DType::F16 ? y : DType::BF16),
           .partial_sums = point(kRoundedPartials, Rounds::Blind, y),
-          .before_bias = point(kRoundThenBias, Rounds::Either, y)};
+          .before_bias = point(kRoundThenBias, Rounds::Either, y),
+          .store = Rounder(y, variant.rounding(y))};
 }
 
 // A block is a tile of y whose rows have one expert.
@@ -32,6 +33,8 @@ class Tiles {
       : problem_(scene.problem),
         taps_(scene.taps),
         arithmetic_(arithmetic_of(scene.variant, problem_.dtype("y"))),
+        stored_(scene.variant.is(kFastAccumulation) && scene.outputs.contains("y") ? &scene.outputs.at("y")
+                                                                                   : nullptr),
         n_(problem_.dim("n")),
         k_(problem_.dim("k")),
         offsets_(row_offsets(problem_)),
@@ -49,17 +52,17 @@ class Tiles {
     const Index row = offsets_[expert] + (band - first_band_[expert]) * kHeight;
     const Index rows = std::min(kHeight, offsets_[expert + 1] - row), columns = std::min(width_, n_ - column);
 
-    const MatrixProduct product(rows_of_a(row, rows), rows_of_b(expert, column, columns), k_, arithmetic_);
+    MatrixProduct product(rows_of_a(row, rows), rows_of_b(expert, column, columns), k_, arithmetic_);
     const std::vector<double> bias =
         problem_.has("bias") ? problem_.input("bias").values(column, columns) : std::vector<double>();
     std::vector<double> addend(bias.size());
     for (Index i = 0; i < rows; ++i) {
       for (Index j = 0; j < std::ssize(bias); ++j) addend[j] = taps_.bias(bias[j], row + i, column + j);
-      yield(sink, product.row(i, addend),
-            {.output = "y",
-             .first = (row + i) * n_ + column,
-             .freedom = static_cast<double>(columns),
-             .independent = true});
+      const Index first = (row + i) * n_ + column;
+      yield(sink,
+            product.row(i, addend,
+                        stored_ != nullptr ? stored_->values(first, columns) : std::vector<double>()),
+            {.output = "y", .first = first, .freedom = static_cast<double>(columns), .independent = true});
     }
   }
 
@@ -102,6 +105,7 @@ class Tiles {
   const Problem& problem_;
   const Taps& taps_;
   Arithmetic arithmetic_;
+  const Tensor* stored_;  // the kernel's y, where the intervals depend on it
   Index n_, k_;
   std::vector<Index> offsets_;
   Index width_;

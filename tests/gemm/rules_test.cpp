@@ -142,6 +142,35 @@ TEST_CASE("fast accumulation excuses no error in exact sums, and no growth in po
   CHECK(normal.verdict_on(normal.run(units::lanes, 0.995)).failed());
 }
 
+TEST_CASE("fast accumulation excuses its own loss on positive data, and no other large one") {
+  const Fill rectified = [](Random r, Index row, Index i) { return at_least(normal_at(r, row, i), 0); };
+  const units::Dot backwards_in_tiles = [](float sum, units::Floats a, units::Floats b, int least) {
+    for (std::size_t i = 0; i < a.size(); i += 32)
+      sum = units::kHopperFast(sum, a.subspan(i ^ 96, 32), b.subspan(i ^ 96, 32), least);
+    return sum;
+  };
+  const units::Dot in_halves = [](float, units::Floats a, units::Floats b, int least) {
+    const std::size_t half = a.size() / 2;
+    return units::kHopperFast(0, a.first(half), b.first(half), least) +
+           units::kHopperFast(0, a.last(half), b.last(half), least);
+  };
+  const units::Dot ada = units::nvidia<16, 13, 13>;
+  for (const Fill& fill : {Fill(uniform_at), rectified}) {
+    for (const Index k : {4096, 16384}) {
+      CAPTURE(k);
+      const Experiment product(DType::E4M3FN, 4, 16, k, fill, fill, k == 4096 ? DType::BF16 : DType::F32);
+      for (const units::Dot dot : {units::kHopperFast, ada, backwards_in_tiles})
+        CHECK(product.verdict_on(product.run(dot)).ok());
+      CHECK_FALSE(product.verdict_on(product.run(in_halves)).failed());
+      for (const double factor : {0.98, 0.97, 0.95, 0.85})
+        CHECK_FALSE(product.verdict_on(product.run(units::lanes, factor)).ok());
+      if (k == 4096) CHECK(product.verdict_on(product.run(units::lanes, 0.5)).failed());
+      const Verdict scaled = product.verdict_on(product.run(units::kHopperFast, 0.99));
+      CHECK_MENTIONS(scaled.inconclusive, "fast-accumulation fits only since");
+    }
+  }
+}
+
 TEST_CASE("codes that Hopper does not have get no 13-bit sums") {
   const Experiment product(DType::E4M3FNUZ, 4, 16, 1024, normal_at, normal_at);
   CHECK(product.verdict_on(product.run(units::mi300)).ok());

@@ -68,7 +68,9 @@ MatrixProduct::MatrixProduct(const Factor& a, const Factor& b, Index k, const Ar
       steps_(static_cast<double>(k) / (a.type == DType::F32 ? kTf32Unit : kAmpereUnit).products),
       factor_error_(factor_error_for(a, b, arithmetic)),
       flushes_factors_(format_of(a.type).min_normal == kF32MinNormal ||
-                       (arithmetic.flushes_f16 && a.type == DType::F16)) {}
+                       (arithmetic.flushes_f16 && a.type == DType::F16)) {
+  if (accumulator_ == Accumulator::Fast) in_order_.emplace(a, b, k);
+}
 
 // One chain is the worst order. The bias may be its first term.
 MatrixProduct::Error MatrixProduct::in_fp32_sums(const Element& x) const {
@@ -163,18 +165,58 @@ std::pair<Interval, Noise> MatrixProduct::answer(const Element& x) const {
     sum = {x.sum, at_least(x.sum - reach(), (x.sum - x.size) / 2 - slack),
            at_most(x.sum + reach(), (x.sum + x.size) / 2 + slack)};
   }
-  Interval result = sum + exactly(x.bias);
   if (arithmetic_.before_bias.rounds() != Rounds::Skipped && x.bias != 0) {
     const Rounder round = arithmetic_.before_bias.rounder();
-    result = hull(result, widened(rounded(sum, round) + exactly(x.bias), kU));
     // Equal sums are rounded alike, whatever bias follows.
     const double step = round.ulp(x.sum);
     error += {step * step / 12, std::fabs(round(x.sum) - x.sum)};
   }
-  return {flushed(result), {error.variance, 0, error.drift}};
+  return {with_bias(sum, x.bias), {error.variance, 0, error.drift}};
 }
 
-[[gnu::flatten]] Value MatrixProduct::row(Index row, std::span<const double> bias) const {
+Interval MatrixProduct::with_bias(Interval sum, double bias) const {
+  const Interval once = sum + exactly(bias);
+  if (arithmetic_.before_bias.rounds() == Rounds::Skipped || bias == 0) return flushed(once);
+  return flushed(hull(once, widened(rounded(sum, arithmetic_.before_bias.rounder()) + exactly(bias), kU)));
+}
+
+// Of each interval that reaches a large loss, keeps the part in which the stored value lies: a small loss, or
+// that of the bit model. Any other loss within it may be right or wrong, and is not judged.
+[[gnu::noinline]] void MatrixProduct::question_losses(Index row, std::span<const double> bias,
+                                                      std::span<const double> stored, Fields& bounds) {
+  std::vector<Interval> modelled;
+  bool all_judged = true;
+  for (Index j = 0; j < columns_; ++j) {
+    const Element x(sums_.at(row, j), sums_.a(row), sums_.b(j), bias.empty() ? 0 : bias[j]);
+    const Interval whole{bounds[0][j], bounds[1][j], bounds[2][j]};
+    const auto holds = [&](Interval y) {
+      return arithmetic_.store(y.lo) <= stored[j] && stored[j] <= arithmetic_.store(y.hi);
+    };
+    // The cuts' mean, which grows with the count, must stand out of their noise.
+    const bool loses = x.coherence * std::sqrt(x.count) > arrays::kReach * kRmsCut;
+    if (!loses || !std::isfinite(whole.hi - whole.lo) || !holds(whole)) continue;
+    // Near a sum that cancels, the share is of the largest that it has been.
+    Interval part = with_bias(around(x.sum, kMostUnexplainedLoss * x.range), x.bias);
+    if (!holds(part)) {
+      if (modelled.empty()) modelled = in_order_->row(row);
+      part = with_bias(modelled[j], x.bias);
+    }
+    Interval kept{whole.exact, at_least(part.lo, whole.lo), at_most(part.hi, whole.hi)};
+    if (!holds(part)) {
+      // A loss beyond the drift is left to the statistics, which may convict. One element keeps them from
+      // acquitting.
+      if (!all_judged && std::fabs(stored[j] - whole.exact) > in_13_bits(x).drift) continue;
+      kept = unjudged();
+      all_judged = false;
+    }
+    if (kept.lo > kept.hi) continue;
+    bounds[1][j] = kept.lo;
+    bounds[2][j] = kept.hi;
+  }
+}
+
+[[gnu::flatten]] Value MatrixProduct::row(Index row, std::span<const double> bias,
+                                          std::span<const double> stored) {
   Fields bounds(3, columns_), noises(3, columns_);
   bool ordinary = true;
   for (Index j = 0; j < columns_; ++j) {
@@ -186,6 +228,10 @@ std::pair<Interval, Noise> MatrixProduct::answer(const Element& x) const {
     noises[1][j] = noise.shared;
     noises[2][j] = noise.drift;
     ordinary = ordinary && is_ordinary(y);
+  }
+  if (in_order_ && !stored.empty()) {
+    question_losses(row, bias, stored, bounds);
+    ordinary = false;
   }
   return {{1, columns_}, std::move(bounds), ordinary, std::move(noises)};
 }

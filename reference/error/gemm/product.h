@@ -2,6 +2,9 @@
 // little, so the errors follow the running sums, and the interval is cut to the reach of the noise.
 #pragma once
 
+#include <optional>
+
+#include "kassay/reference/error/gemm/fast_sums.h"
 #include "kassay/reference/error/gemm/term_sums.h"
 #include "kassay/reference/error/rounding_point.h"
 
@@ -21,18 +24,23 @@ struct Arithmetic {
   RoundingPoint dequantised;   // a code times its scale
   RoundingPoint partial_sums;  // of up to kMostSplits parts of k, and their running sum
   RoundingPoint before_bias;   // taken or skipped
+  Rounder store{DType::F32};
 };
 
 inline constexpr int kMostSplits = 16;
 // Past it, a kernel's product of two scales may overflow.
 inline constexpr double kLargestScale = 0x1p60;
+// Where terms have one sign, fast accumulation may lose any share up to that of one chain, since k may be
+// split. So would a wrong scale. A larger share than this is judged only if it is the chain's own.
+inline constexpr double kMostUnexplainedLoss = 0x1p-7;
 
 class MatrixProduct {
  public:
   MatrixProduct(const Factor& a, const Factor& b, Index k, const Arithmetic& arithmetic);
 
-  // For one row of a, with noise. `bias` is empty, or has an element for each row of b.
-  [[nodiscard]] Value row(Index row, std::span<const double> bias) const;
+  // For one row of a, with noise. `bias` and `stored`, which is the kernel's result, are each empty or have
+  // an element for each row of b.
+  [[nodiscard]] Value row(Index row, std::span<const double> bias, std::span<const double> stored);
 
  private:
   struct Element;
@@ -44,10 +52,14 @@ class MatrixProduct {
   [[nodiscard]] Error of_rounded_partials(const Element& x) const;
   [[nodiscard]] double flushed_part(const Element& x) const;
   [[nodiscard]] std::pair<Interval, Noise> answer(const Element& x) const;
+  [[nodiscard]] Interval with_bias(Interval sum, double bias) const;
+  void question_losses(Index row, std::span<const double> bias, std::span<const double> stored,
+                       Fields& bounds);
 
   Arithmetic arithmetic_;
   Accumulator accumulator_;  // as far as it applies
   TermSums sums_;
+  std::optional<FastSums> in_order_;
   Index columns_;
   double per_chunk_, root_per_chunk_;  // 1 over the number of chunks, and its root
   double steps_;                       // of a matrix unit
