@@ -24,9 +24,18 @@ auto rank_of(const Explanation& found) {
   return std::tuple(!found.inconclusive.empty(), found.variant.modifiers().size(), unseen_in(found.trial));
 }
 
-std::string cost_of(const Op& op, const Variant& variant) {
+// A rounding to T costs nothing where T and every output are f32.
+bool is_all_f32(const Problem& problem) {
+  return problem.slots.contains("T") && problem.dtype("T") == DType::F32 &&
+         std::ranges::all_of(problem.outputs,
+                             [](const auto& output) { return output.second.dtype == DType::F32; });
+}
+
+std::string cost_of(const Problem& problem, const Variant& variant) {
+  const Op& op = *problem.op;
   std::vector<std::string> costs;
   const auto add = [&](const Behaviour& behaviour) {
+    if (is_all_f32(problem) && behaviour.cost.find("16 bits") != std::string::npos) return;
     if (variant.is(behaviour) && !behaviour.cost.empty())
       costs.push_back(behaviour.name + " " + behaviour.cost);
   };
@@ -50,7 +59,7 @@ class Search {
           std::ranges::find_if(group, [&](const Variant& variant) { return explains(variant); });
       if (fits != group.end()) {
         conventions_.push_back(fits->name());
-        one_is_free |= cost_of(*problem_.op, *fits).empty();
+        one_is_free |= cost_of(problem_, *fits).empty();
       }
       if (best_ && !options_.all_conventions && best_->inconclusive.empty() &&
           best_->variant.modifiers().empty())
@@ -61,7 +70,7 @@ class Search {
     for (OutputFigures& output : best_->trial.outputs)
       output.resolution = at_least(output.resolution, resolutions_[output.name]);
     best_->conventions = conventions_;
-    if (!one_is_free) best_->cost = cost_of(*problem_.op, best_->variant);
+    if (!one_is_free) best_->cost = cost_of(problem_, best_->variant);
     return best_;
   }
 
@@ -93,8 +102,11 @@ class Search {
     Explanation found{variant, std::move(*trial)};
     found.inconclusive = why_too_little(found.trial, options_);
     if (best_ && rank_of(found) >= rank_of(*best_)) return true;
-    if (found.inconclusive.empty())
-      found.inconclusive = why_judged_less(problem_, observed_, options_, variant, found.trial, plain_);
+    // That an earlier convention finds those elements wrong says more than their number does.
+    if (found.inconclusive.empty() || variant.convention != plain_.front().convention) {
+      std::string reason = why_judged_less(problem_, observed_, options_, variant, found.trial, plain_);
+      if (!reason.empty()) found.inconclusive = std::move(reason);
+    }
     if (!best_ || rank_of(found) < rank_of(*best_)) best_ = std::move(found);
     return true;
   }

@@ -145,6 +145,10 @@ Problem make_problem(const Op& op, const ProblemRequest& request) {
   const IeeeMode ieee;
   require_declared(op, "input", request.inputs, names_of(op.inputs));
   require_declared(op, "output", request.outputs, names_of(op.outputs));
+  for (const auto& [name, value] : request.parameters) {
+    if (find_named(op.inputs, name) != nullptr && find_named(op.parameters, name) == nullptr)
+      throw InputError(fmt::format("{} is an input of {}, not a parameter", name, op.name));
+  }
   require_declared(op, "parameter", request.parameters, names_of(op.parameters));
 
   Problem problem{.op = &op, .parameters = checked_parameters(op, request.parameters)};

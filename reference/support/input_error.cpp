@@ -15,8 +15,10 @@ void throw_unknown(std::string_view kind, std::string_view name, const std::vect
   name = name.substr(0, kLongestEcho);
   std::string message = fmt::format("unknown {} '{}'", kind, name);
   if (valid.empty()) throw InputError(message + "; there are none");
-  const auto nearest = std::ranges::min_element(
-      valid, {}, [&](const std::string& other) { return edit_distance(name, other); });
+  const auto nearest = std::ranges::min_element(valid, {}, [&](const std::string& other) {
+    // "scale" means "softmax_scale", however many letters apart they are.
+    return std::pair(!other.ends_with(fmt::format("_{}", name)), edit_distance(name, other));
+  });
   message += fmt::format("; did you mean '{}'?", *nearest);
   if (valid.size() > 1 && valid.size() <= kMostListed) message += fmt::format(" (valid: {})", join(valid));
   throw InputError(message);

@@ -104,14 +104,16 @@ class CauseSearch {
     });
   }
 
+  [[nodiscard]] bool has_finding(std::string_view test) const {
+    return std::ranges::any_of(failure_.trial.findings, [&](const Finding& f) { return f.test == test; });
+  }
+
   // So few that some value of a free parameter fits them, whatever the fault.
   [[nodiscard]] bool has_few_wrong() const {
     constexpr Index kFewest = 16;
     Index wrong = 0;
     for (const OutputSurvey& output : failure_.outputs) wrong += output.wrong.count();
-    return wrong > 0 && wrong < kFewest &&
-           std::ranges::none_of(failure_.trial.findings,
-                                [](const Finding& f) { return f.test == "noise" || f.test == "bias"; });
+    return wrong < kFewest && !has_finding("noise");
   }
 
   // Of several that fit, the plainest is offered.
@@ -165,11 +167,13 @@ class CauseSearch {
       if (knob.kind != Knob::Kind::Real || !problem_.parameters.has(knob.name)) continue;
       for (const FittedValue& fitted : fit_parameter(failure_, knob)) {
         Testimony* testimony = hear({Kind::Parameter, knob.name, fmt::format("{}", fitted.value)});
-        // With enough digits a floor or a limit can be tuned to any one wrong value.
-        const bool may_be_tuned = !fitted.is_round && (only_factors_ || !(fitted.is_short || varied));
+        // With enough digits a floor or a limit can be tuned to any one wrong value, and any
+        // parameter to a bias, which is one number too.
+        const bool may_be_tuned =
+            !fitted.is_round && (only_factors_ || has_few_wrong() || !(fitted.is_short || varied));
         if (testimony == nullptr) continue;
         Cause& cause = testimony->cause;
-        if (!fitted.is_round && has_few_wrong()) withhold(cause);
+        if (!fitted.is_round && has_few_wrong() && !has_finding("bias")) withhold(cause);
         if (!may_be_tuned || !cause.is_offered()) continue;
         cause.stance = Stance::Suggests;
         cause.sentence =

@@ -26,6 +26,21 @@ def test_sdpa_passes(backend, dtype):
             out = scaled_dot_product_attention(*inputs.values(), is_causal=causal, enable_gqa=True)
         verdict = kassay.check("attention", inputs, {"out": out}, **({"causal": True} if causal else {}))
         assert verdict.status == "pass", str(verdict)
+        assert ("16 bits" in str(verdict)) == (dtype != torch.float32)
+
+
+def test_a_small_bias_is_not_blamed_on_the_softmax_scale():
+    q, k, v = (torch.randn(1, 4, length, 64).bfloat16() for length in (16, 512, 512))
+    out = (scaled_dot_product_attention(q.float(), k.float(), v.float()) * 0.997).bfloat16()
+    verdict = kassay.check("attention", {"q": q, "k": k, "v": v}, {"out": out})
+    assert verdict.status == "fail" and "Matches with" not in str(verdict), str(verdict)
+
+
+@pytest.mark.parametrize(("keyword", "advice"), [("scale", "mean 'softmax_scale'"), ("sinks", "is an input")])
+def test_keywords_of_other_libraries(keyword, advice):
+    q = torch.ones(1, 1, 2, 8)
+    with pytest.raises(kassay.InputError, match=advice):
+        kassay.check("attention", {"q": q, "k": q, "v": q}, {"out": q.clone()}, **{keyword: 0.5})
 
 
 def test_a_mask_at_the_wrong_corner_is_named():
