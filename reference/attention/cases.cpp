@@ -67,10 +67,18 @@ void list_dense_cases(CaseList& list) {
   smoke.either("edge", "heads=2,q=12,kv=12,causal=1,softcap=2.5/needle");
   smoke.both("edge", "batch=2,heads=6,kv_heads=2,q=3,kv=150,causal=1,with=sinks/normal");
   smoke.either("edge", "heads=4,q=9,kv=6,causal=1,window=4,softcap=5,with=sinks/normal");
+  // One query has its own path, and so has a call with no mask.
+  smoke.either("edge", "heads=4,kv_heads=2,q=1,kv=150,causal=1,window=70/needle");
+  smoke.either("edge", "heads=4,kv_heads=2,q=1,kv=70,softcap=2.5/normal");
+  smoke.either("edge", "heads=4,kv_heads=2,q=1,kv=70,with=sinks/normal");
+  smoke.either("edge", "heads=2,q=9,kv=40,softcap=2.5/normal");
+  for (const char* pattern : {"extreme", "magnitudes", "ramp"})
+    smoke.either("edge", fmt::format("batch=2,heads=2,kv_heads=1,q=3,kv=130/{}", pattern));
   list_ranges(smoke, "batch=2,heads=4,kv_heads=2,q=3,kv=70,causal=1");
   // Enough rows for the bias test to resolve a fraction of an ULP, and a row long enough to lose small terms.
   smoke.both("edge", "heads=4,q=64,kv=32/shifted");
   smoke.bf16("edge", "heads=4,kv_heads=1,q=2,kv=2100/normal");
+  smoke.bf16("edge", "heads=8,kv_heads=1,q=2,kv=2100/flat");
   for (const char* shape : {"dim=192,v_dim=128", "dim=37,v_dim=29", "dim=256", "dim=80"})
     smoke.either("edge", fmt::format("heads=3,q=5,kv=67,{}/normal", shape));
   for (const char* layout : {"pad=8", "pad=1", "offset=4", "offset.v=1", "calls=3,graph=1"})
@@ -135,6 +143,10 @@ void list_paged_cases(CaseList& list) {
   smoke.bf16("edge", "heads=4,kv=40+9,dtype.k_cache=e4m3fn,dtype.v_cache=e4m3fn/normal");
   list_ranges(smoke, "heads=4,kv_heads=2,q=2,kv=70+9+35");
   smoke.bf16("edge", "heads=16,kv_heads=1,q=4,kv=32x4/shifted");
+  // More pages and sequences than a wave has lanes. The long row shows an output that is summed in 16 bits.
+  smoke.bf16("edge", "heads=16,kv_heads=1,kv=2100,page=8/flat");
+  smoke.either("edge", "heads=2,kv_heads=1,kv=1100/needle");
+  smoke.either("edge", "heads=2,kv_heads=1,kv=3x33/normal");
   for (const char* shape : {"dim=192,v_dim=128", "dim=37,v_dim=29", "dim=256"})
     smoke.either("edge", fmt::format("heads=3,q=2,kv=67+5,page=5,{}/normal", shape));
   for (const char* layout : {"pad=8", "stride.v_cache=4096", "offset=1", "calls=3,graph=1"})

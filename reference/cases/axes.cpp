@@ -21,10 +21,10 @@ bool is_declared(const std::vector<Axis>& axes, const std::string& name) {
 // Whether some level of the axes has this setting. "with=a+b" has "with=b".
 bool is_in_a_level(const std::vector<Axis>& axes, const std::string& setting) {
   const auto has_it = [&](const std::string& level) {
-    return std::ranges::any_of(split(level, ','), [&](const std::string& part) {
-      const bool both_add = part.starts_with("with=") && setting.starts_with("with=");
-      return both_add ? contains(split(part.substr(5), '+'), setting.substr(5)) : part == setting;
-    });
+    return level == setting || std::ranges::any_of(split(level, ','), [&](const std::string& part) {
+             const bool both_add = part.starts_with("with=") && setting.starts_with("with=");
+             return both_add ? contains(split(part.substr(5), '+'), setting.substr(5)) : part == setting;
+           });
   };
   return std::ranges::any_of(axes, [&](const Axis& axis) {
     if (axis.role != Role::Option) return false;

@@ -39,23 +39,30 @@ Axis scale_layouts() { return axis_of(Axis::Role::Batch, {kByToken, "b_block_n=0
 void list_plain(CaseList& list) {
   list.vary(axis_of(Axis::Role::Batch, {"m=9", "m=1", "m=17"}));
   list.vary(projections());
+  // F.linear has one type throughout, so the suites keep to that.
+  list.vary({Axis::Role::Option, {{""}, {"with=bias"}}, {"with=bias,dtype.bias=f32"}});
+  list.vary({Axis::Role::Option, {{""}}, {"dtype.y=f32", "dtype.y=bf16", "dtype.y=f16"}});
   add_all(list, Suite::Smoke, "typical",
           {"bf16/m=8,n=72,k=576/normal", "f16/m=8,n=72,k=576,with=bias/normal", "f32/m=5,n=40,k=576/normal"});
+  add_all(list, Suite::Smoke, "edge",
+          {"bf16/m=4,n=16,k=8192/normal", "bf16/m=3,n=40,k=4096/positive", "f16/m=3,n=24,k=4104/normal",
+           "bf16/m=9,n=33,k=1031,with=bias/integers", "f16/m=7,n=16,k=1056/positive",
+           "bf16/m=6,n=10,k=2048,with=bias/constant", "f16/m=9,n=24,k=320/outliers",
+           "bf16/m=24,n=24,k=72/magnitudes", "f16/m=24,n=24,k=72/magnitudes", "f32/m=12,n=12,k=33/magnitudes",
+           "bf16/m=34,n=18,k=136/codes", "bf16/m=11,n=17,k=264,with=bias/zeros",
+           "bf16/m=14,n=15,k=100/specials", "f16/m=14,n=15,k=64,with=bias/specials",
+           // Around a vector, a matrix instruction and a tile, along each axis.
+           "bf16/m=1,n=1,k=1/normal", "f16/m=1,n=257,k=127/normal", "bf16/m=17,n=15,k=7,with=bias/normal",
+           "f16/m=65,n=63,k=33/normal", "bf16/m=129,n=130,k=48,with=bias/normal",
+           "bf16/m=257,n=9,k=129/normal", "f32/m=33,n=31,k=65,with=bias/normal", "bf16/m=64,n=64,k=64/normal",
+           "bf16/m=5,n=40,k=96,pad=8,with=bias/normal", "f16/m=5,n=40,k=96,pad=1,offset=1,with=bias/normal",
+           "bf16/m=5,n=40,k=96,stride.a=288/normal", "bf16/m=5,n=40,k=96,stride.b=128,offset.y=2/normal",
+           "f16/m=5,n=40,k=96,stride.y=120,offset.b=4/normal", "bf16/m=5,n=40,k=96,calls=3,graph=1/normal"});
+  // One row, two rows and many tiles have their own paths. A kernel with no bias meets every pattern too.
   add_all(
       list, Suite::Smoke, "edge",
-      {"bf16/m=4,n=16,k=8192/normal", "bf16/m=3,n=12,k=4096,dtype.y=f32/positive",
-       "f16/m=3,n=12,k=4104,dtype.y=f32/normal", "bf16/m=9,n=33,k=1031,with=bias/integers",
-       "f16/m=7,n=16,k=1056/positive", "bf16/m=6,n=10,k=2048,with=bias/constant",
-       "f16/m=9,n=24,k=320/outliers", "bf16/m=24,n=24,k=72/magnitudes", "f16/m=24,n=24,k=72/magnitudes",
-       "f32/m=12,n=12,k=33/magnitudes", "bf16/m=34,n=18,k=136/codes", "bf16/m=11,n=17,k=264,with=bias/zeros",
-       "bf16/m=14,n=15,k=100/specials", "f16/m=14,n=15,k=64,with=bias/specials",
-       // Around a vector, a matrix instruction and a tile, along each axis.
-       "bf16/m=1,n=1,k=1/normal", "f16/m=1,n=257,k=127/normal", "bf16/m=17,n=15,k=7,with=bias/normal",
-       "f16/m=65,n=63,k=33/normal", "bf16/m=129,n=130,k=48,with=bias/normal", "bf16/m=257,n=9,k=129/normal",
-       "f32/m=33,n=31,k=65,with=bias/normal", "bf16/m=64,n=64,k=64/normal",
-       "bf16/m=5,n=40,k=96,pad=8,with=bias/normal", "f16/m=5,n=40,k=96,pad=1,offset=1,with=bias/normal",
-       "bf16/m=5,n=40,k=96,stride.a=288/normal", "bf16/m=5,n=40,k=96,stride.b=128,offset.y=2/normal",
-       "f16/m=5,n=40,k=96,stride.y=120,offset.b=4/normal", "bf16/m=5,n=40,k=96,calls=3,graph=1/normal"});
+      {"bf16/m=1,n=20,k=4200,with=bias/normal", "f16/m=2,n=36,k=1100/normal", "bf16/m=130,n=264,k=16/normal",
+       "f16/m=5,n=12,k=2056/integers", "f16/m=5,n=10,k=1024/constant", "f16/m=11,n=17,k=136/zeros"});
   add_all(list, Suite::Standard, "typical",
           {"bf16/m=1,n=4096,k=4096/normal", "bf16/m=32,n=2112,k=7168/normal",
            "f16/m=512,n=1024,k=2048,with=bias/normal"});
@@ -106,6 +113,13 @@ void list_scaled(CaseList& list) {
        with("f16-i8/m=5,n=40,k=96,pad=1,offset=1,with=bias", kByToken),
        with("bf16-e2m1/m=5,n=24,k=96,pad=3,offset=1", kMx),
        with("bf16-e4m3fn/m=5,n=40,k=96,calls=3,graph=1", kByTensor)});
+  // Each side chooses its own scheme. One row has its own path, and a long k has many blocks.
+  add_all(list, Suite::Smoke, "edge",
+          {"bf16-e4m3fn/m=5,n=24,k=96,per_token=0,b_block_n=1/normal",
+           "bf16-e4m3fn/m=5,n=24,k=96,b_block_n=0/normal",
+           "bf16-e4m3fn/m=3,n=24,k=256,a_block_k=128,b_block_n=1,b_block_k=32/normal",
+           with("bf16-e4m3fn/m=1,n=40,k=1040,with=bias", kByToken),
+           with("bf16-e4m3fn/m=1,n=16,k=4224", kByBlock), with("bf16-e2m1/m=2,n=16,k=2112", kMx)});
   add_all(list, Suite::Standard, "typical",
           {with("bf16-e4m3fn/m=1,n=2112,k=7168", kByBlock), with("bf16-e4m3fn/m=256,n=1024,k=4096", kByToken),
            with("bf16-i8/m=32,n=2048,k=4096", kByToken), with("bf16-e2m1/m=32,n=2880,k=2880", kMx),
@@ -146,7 +160,7 @@ void list_grouped(CaseList& list) {
            "bf16-bf16/rows=2+3,n=257,k=72/normal",
            "bf16-bf16/rows=5+0+2,spare=9,n=24,k=64/normal",
            "f32-f32/rows=5+0+7,n=20,k=65/normal",
-           "f32-bf16/rows=2+3,n=12,k=4096/positive",
+           "f16-f16/rows=2+3,n=12,k=4096/positive",
            "bf16-bf16/rows=4+5,n=20,k=520/integers",
            "f16-f16/rows=3+4,n=10,k=512/constant",
            "bf16-bf16/rows=9+11,n=16,k=72/magnitudes",

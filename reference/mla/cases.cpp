@@ -267,6 +267,7 @@ void list_fp8_cases(CaseList& list) {
     smoke.either("edge", fmt::format("kv=70+9/{}", pattern));
   smoke.either("edge", "heads=3,dim=37,v_dim=29,kv=67+5,page=5/normal");
   smoke.either("edge", "kv=1100,dim=36/needle");
+  smoke.bf16("edge", "kv=2100,dim=36,page=16/flat");
   for (const char* layout : {"pad=16", "pad=1", "offset=2", "calls=2,graph=1"})
     smoke.either("edge", fmt::format("kv=21+6,page=16,{}/normal", layout));
 
@@ -302,6 +303,7 @@ void list_sparse_cases(CaseList& list) {
     smoke.either("edge", fmt::format("kv=64+9/{}", pattern));
   smoke.either("edge", "heads=3,dim=37,v_dim=29,kv=67+5,page=5/normal");
   smoke.either("edge", "kv=1100+700,topk=2048,dim=36/needle");
+  smoke.bf16("edge", "kv=2048,dim=36/flat");
   for (const char* layout : {"pad=8", "pad=1", "offset=2", "calls=2,graph=1"})
     smoke.either("edge", fmt::format("kv=21+6,topk=64,page=16,{}/normal", layout));
 

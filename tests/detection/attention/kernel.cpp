@@ -95,7 +95,7 @@ class Attention {
     if (has(Bug::LastPageFull)) length = (length + size - 1) / size * size;
     for (Index j = 0; j < length; ++j) {
       const Index page = dense_  ? 0
-                         : table ? table.integer(b, j / size)
+                         : table ? table.integer(b, has(Bug::TableHas64Entries) ? j / size % 64 : j / size)
                                  : lists.integer(starts.integer(b) + j / size);
       if (page > 0 || !has(Bug::PageZeroSkipped)) slots.push_back(dense_ ? j : page * size + j % size);
     }
@@ -136,6 +136,7 @@ class Attention {
     const Index position = has(Bug::MaskTopLeft) && causal ? i : length - tokens + i;
     const Index end =
         causal ? std::clamp<Index>(position + (has(Bug::MaskOneMore) ? 2 : 1), 0, length) : length;
+    if (has(Bug::DecodeHasNoWindow) && tokens == 1) return {0, end};
     if (window == 0 || (has(Bug::WindowNeedsCausal) && !causal)) return {0, end};
     const Index begin = std::clamp<Index>(position - window + (has(Bug::WindowOneMore) ? 0 : 1), 0, end);
     return {has(Bug::WindowByTiles) ? begin / 64 * 64 : begin, end};
@@ -187,6 +188,7 @@ class Attention {
       for (float& weight : p) total += weight = exp(weight - top);
       for (float& weight : p) weight = stored_weight(kernel_.normalise_first ? weight / total : weight);
       add_products(kernel_.sum, result.out, p, &keys.v[(begin + first) * width_], width_);
+      for (float& value : result.out) value = has(Bug::OutputSummedInT) ? narrow(value) : value;
     }
     const float factor = keys.v_scale * (kernel_.normalise_first ? 1 : kernel_.math.divide(1, total));
     for (float& value : result.out) value = kernel_.round_partials ? narrow(value * factor) : value * factor;

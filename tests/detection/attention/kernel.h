@@ -16,6 +16,7 @@ enum class Bug : std::uint8_t {
   LastPageFull,
   PageZeroSkipped,
   TableRowsPacked,
+  TableHas64Entries,
   SlotOffsetWraps,
   GapEndsList,
   GapReadsSlotZero,
@@ -25,6 +26,7 @@ enum class Bug : std::uint8_t {
   WindowOneMore,
   WindowByTiles,
   WindowNeedsCausal,
+  DecodeHasNoWindow,
   // Scores
   ScaleOff,
   OutputOff,
@@ -33,6 +35,7 @@ enum class Bug : std::uint8_t {
   CapOverflows,
   HalfScores,
   WeightsFp8,
+  OutputSummedInT,
   EmptyRowNaN,
   // Sinks
   SinkScaled,

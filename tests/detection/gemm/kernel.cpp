@@ -72,13 +72,15 @@ class Product {
 
   [[nodiscard]] Row row_of_a(Index row) const {
     const Array scales(call_, "a_scale");
+    const bool takes_first =
+        is(Flaw::FirstTokensScale) || (is(Flaw::SchemeOfAFromB) && parameter(call_, "b_block_n") == 0);
     Row x{std::vector<float>(k_), std::vector<float>(k_, 1)};
     for (Index i = 0; i < k_; ++i) {
       x.codes[i] = code(a_, a_.offset(row, i));
       if (is(Flaw::UnsignedCodes) && a_.dtype == KASSAY_I8 && x.codes[i] < 0) x.codes[i] += 256;
       if (!scales) continue;
-      const Index line = scales.shape[0] == 1 || is(Flaw::FirstTokensScale) ? 0 : row;
-      Index block = i / a_width_;
+      const Index line = scales.shape[0] == 1 || takes_first ? 0 : row;
+      Index block = is(Flaw::AtMost32Blocks) ? i / a_width_ % 32 : i / a_width_;
       if (is(Flaw::PartialBlockUsesEarlierScale))
         block = std::min(block, std::max<Index>(k_ / a_width_, 1) - 1);
       const Index flat = block * scales.shape[0] + line;
@@ -151,13 +153,14 @@ class Product {
 
   void multiply(Index expert, Index first, Index end) const {
     const Array alpha(call_, "alpha");
+    const bool adds_bias = bias_ && !is(Flaw::BiasIgnored) && !(is(Flaw::OneRowHasNoBias) && end == 1);
     std::vector<Row> rows;
     for (Index i = first; i < end; ++i) rows.push_back(row_of_a(i));
     for (Index j = 0; j < (is(Flaw::LastColumnUnwritten) ? n_ - n_ % 2 : n_); ++j) {
       const Row b = row_of_b(expert, j);
       for (Index i = first; i < end; ++i) {
         const float value = result(rows[i - first], b, alpha && !is(Flaw::AlphaIgnored) ? alpha(0) : 1,
-                                   bias_ && !is(Flaw::BiasIgnored) ? bias_(j) : 0);
+                                   adds_bias ? bias_(j) : 0);
         y_.store(y_.offset(i, j), value, is(Flaw::TruncatingStore) ? Round::Truncate : Round::Even);
       }
     }
