@@ -6,6 +6,7 @@
 #include <cmath>
 #include <optional>
 
+#include "kassay/reference/op/synonyms.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -101,6 +102,9 @@ std::string canonical_value(const Knob& knob, std::string_view text) {
   const auto number = parse_number(text);
   for (const std::string& choice : knob.choices) {
     if (choice == text || (number && number == parse_number(choice))) return choice;
+  }
+  for (const std::string& choice : knob.choices) {
+    if (means(text, choice)) return choice;
   }
   throw_unknown(knob.name, text, knob.choices);
 }

@@ -19,8 +19,12 @@ void throw_unknown(std::string_view kind, std::string_view name, const std::vect
     // "scale" means "softmax_scale", however many letters apart they are.
     return std::pair(!other.ends_with(fmt::format("_{}", name)), edit_distance(name, other));
   });
-  message += fmt::format("; did you mean '{}'?", *nearest);
-  if (valid.size() > 1 && valid.size() <= kMostListed) message += fmt::format(" (valid: {})", join(valid));
+  const bool lists = valid.size() > 1 && valid.size() <= kMostListed;
+  // Beside the whole list, a guess that has little in common with the name only misleads.
+  const bool is_alike = 2 * edit_distance(name, *nearest) <= std::max(name.size(), nearest->size()) ||
+                        nearest->find(name) != std::string::npos;
+  if (is_alike || !lists) message += fmt::format("; did you mean '{}'?", *nearest);
+  if (lists) message += fmt::format(" (valid: {})", join(valid));
   throw InputError(message);
 }
 
