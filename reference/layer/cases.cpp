@@ -160,6 +160,8 @@ void list_routing(CaseList& list) {
            "f32/tokens=20,experts=24,k=4,scoring=sigmoid,renormalise=1/wide",
            "f32/tokens=9," + small + ",renormalise=1,with=bias/negative",
            "bf16/tokens=9,experts=60,k=4/negative",
+           "f32/tokens=17," + small + ",with=bias/large-bias",
+           "bf16/tokens=5,experts=16,k=1,renormalise=1,factor=2.5/normal",
            "bf16/tokens=16,experts=40,k=4,renormalise=1/specials",
            "f32/tokens=16," + small + ",with=bias/specials"});
   add_layouts(list, "tokens=7,experts=40,k=3",
@@ -228,6 +230,7 @@ void add_routing_cases(Op& op) {
                  {"ties", "Six different logits, and rows of zeros."},
                  {"close", "Scores that differ by much less than a step of bf16."},
                  {"negative", "Negative logits, and a bias that makes every score negative."},
+                 {"large-bias", "A bias near 32, so that score + bias has lost the score's last bits."},
                  {"wide", "Rows whose scores underflow or saturate, and rows far from zero.", "range"},
                  {"specials", "A quarter of the logits are -Inf, and some tokens have NaN.", "specials"}};
   op.generate = generate_routing;

@@ -77,7 +77,9 @@ Generator routing_bias(const CaseBuilder& b, Index experts, bool softmax) {
   if (b.pattern() == "ties")
     return each([=](Index i) { return size * static_cast<double>(random.below(i, 2)); });
   return normal_values(random, b.pattern() == "close" ? size * 0x1p-9 : size,
-                       b.pattern() == "negative" ? -2 : 0);
+                       b.pattern() == "negative"     ? -2
+                       : b.pattern() == "large-bias" ? 32
+                                                     : 0);
 }
 
 }  // namespace

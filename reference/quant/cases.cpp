@@ -12,6 +12,8 @@ using Ids = std::initializer_list<const char*>;
 
 // The three formats that most kernels are written for.
 constexpr const char *kFp8 = "bf16-e4m3fn-f32", *kMxfp8 = "bf16-e4m3fn-e8m0", *kMxfp4 = "bf16-e2m1-e8m0";
+// kFp8 on gfx942.
+constexpr const char* kFnuz = "bf16-e4m3fnuz-f32";
 
 void add(CaseList& list, Suite suite, const char* tag, const char* dtypes, Ids rests) {
   for (const char* rest : rests) list.add(suite, tag, fmt::format("{}/{}", dtypes, rest));
@@ -30,7 +32,14 @@ void list_format(CaseList& list, const char* dtypes) {
              "m=3,n=256,offset.x=4/normal"});
 }
 
+// With no parameter, so that they reach a kernel that has only this format and takes none.
+void list_basics(CaseList& list, Ids formats) {
+  for (const char* dtypes : formats)
+    add_edges(list, dtypes, {"m=7,n=384/zeros", "m=3,n=328,pad=3,offset=1/normal"});
+}
+
 void list_group_options(CaseList& list) {
+  list_basics(list, {kFnuz, "f16-e4m3fn-f32", "bf16-i8-f32"});
   add_edges(list, kFp8,
             {"m=5,n=384,scale_layout=column-major,stride.scale=8/normal", "m=3,n=640,scale_floor=0.01/zeros",
              "m=3,n=512,scale_floor=0.01/normal", "m=3,n=255/normal", "m=6,n=384,scale_rule=round-up/normal",
@@ -60,6 +69,9 @@ void list_scale_rules(CaseList& list) {
 void list_plain(CaseList& list) {
   for (const char* dtypes : {kFp8, kMxfp8, kMxfp4}) list_format(list, dtypes);
   add_edges(list, kFp8, {"m=8,n=2048/dominant", "m=8,n=4224/magnitudes", "m=2,n=640/ties"});
+  add_edges(list, kFnuz,
+            {"m=4,n=2048/dominant", "m=4,n=1024/magnitudes", "m=2,n=640/ties", "m=3,n=384/specials"});
+  add_edges(list, "bf16-i8-f32", {"m=2,n=640/ties"});
   for (const char* dtypes : {kMxfp8, kMxfp4})
     add_edges(list, dtypes, {"m=2,n=544/dominant", "m=4,n=2080/magnitudes", "m=2,n=544/ties"});
   add_edges(list, "f16-e5m2-f32", {"m=2,n=1280,group=1280/ties"});
@@ -102,6 +114,7 @@ void list_normalised(CaseList& list) {
 void list_static(CaseList& list) {
   list_format(list, "bf16-e4m3fn");
   list_norm(list, "bf16-e4m3fn", "f16-e4m3fn");
+  list_basics(list, {"bf16-e4m3fnuz", "bf16-i8"});
   add_edges(list, "bf16-e4m3fn",
             {"m=2,n=8200/dominant", "m=32,n=130/normal", "m=3,n=512,calls=3,graph=1/normal"});
   add_edges(list, "f16-e4m3fnuz", {"m=3,n=520,qmax=224/normal", "m=3,n=1031/outliers"});

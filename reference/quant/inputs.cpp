@@ -194,7 +194,7 @@ void generate_groups(CaseBuilder& b) {
   const double unit = recipe.is_nvfp4                       ? fill_global_scale(b, filling)
                       : recipe.is_gated && filling.is_exact ? 1 / kOpenGate
                                                             : 1;
-  b.fill("x", group_by_group(recipe, filling, b.setting("n"), group, unit));
+  b.fill("x", group_by_group(recipe, filling, b.setting("n"), group == 0 ? b.setting("n") : group, unit));
 }
 
 void add_norm_inputs(Op& op) {

@@ -116,9 +116,9 @@ std::vector<Knob> group_parameters() {
   rule.fallback.clear();
   return {
       integer_knob("group", "",
-                   "Columns that share a scale. By default what the scale's shape says; else 32 with e2m1 or "
-                   "e8m0, and 128 without.",
-                   1, kLongestRow),
+                   "Columns that share a scale; 0 for the whole row. By default what the scale's shape says; "
+                   "else 32 with e2m1 or e8m0, and 128 without.",
+                   0, kLongestRow),
       real_knob("qmax", "", "Where codes are clamped; by default the largest value of Q.", 1, 57344),
       rule,
       real_knob("amax_floor", "0", "The least max|z|.", 0, 1e30),
@@ -145,6 +145,7 @@ void resolve_groups(Problem& problem) {
   norm::resolve_row(problem);
   Values& parameters = problem.parameters;
   if (!parameters.has("group")) parameters.set("group", static_cast<double>(inferred_group(problem)));
+  if (parameters.integer("group") == 0) parameters.set("group", static_cast<double>(problem.dim("n")));
   if (problem.dtype("Q") == DType::E2M1 && group_of(problem) % 2 != 0 &&
       group_of(problem) < problem.dim("n")) {
     throw InputError(fmt::format(

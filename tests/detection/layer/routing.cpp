@@ -16,6 +16,7 @@ enum class Bug : std::uint8_t {
   BiasIgnored,
   BiasedWeights,
   BiasOnLogits,
+  BiasSubtracted,
   GroupsIgnored,
   GroupByBest,
   GroupsZeroed,
@@ -29,6 +30,7 @@ enum class Bug : std::uint8_t {
   ExpertTailDropped,
   IdIn8Bits,
   NotRenormalised,
+  OneNotRenormalised,
   FactorIgnored,
   LargeFloor,
   WeightsUnsorted
@@ -124,6 +126,8 @@ struct Kernel {
       if (std::isnan(key)) key = -INFINITY;
     }
     if (bug == Bug::BiasedWeights) scores = keys;
+    for (Index e = 0; bug == Bug::BiasSubtracted && bias && e < std::ssize(keys); ++e)
+      scores[e] = keys[e] - bias(e);
     const auto integer = [&](const char* name) { return static_cast<Index>(parameter(call, name)); };
     if (integer("groups") > 1 && bug != Bug::GroupsIgnored) {
       drop_groups(keys, integer("groups"), integer("top_groups") + Index{bug == Bug::OneGroupMore},
@@ -135,7 +139,8 @@ struct Kernel {
   void route(const kassay_call* call, Index token) const {
     const Array x(call, "logits"), bias(call, "bias"), out_ids(call, "ids"), out_weights(call, "weights");
     const bool is_softmax = word(call, "scoring") == "softmax";
-    const bool renormalise = parameter(call, "renormalise") != 0 && bug != Bug::NotRenormalised;
+    const bool renormalise = parameter(call, "renormalise") != 0 && bug != Bug::NotRenormalised &&
+                             !(bug == Bug::OneNotRenormalised && parameter(call, "k") == 1);
     const auto step = [&](Style from, float v) { return style >= from ? round_to(x.dtype, v) : v; };
     Floats logits(x.shape[1]);
     for (Index e = 0; e < x.shape[1]; ++e)
@@ -180,6 +185,8 @@ const Specimens kSpecimens(
       kDeepSeek},
      {"the bias is added to the logits", Kind::Param, kRoute, Kernel{Bug::BiasOnLogits}, "to the logits",
       kDeepSeek},
+     {"the weights are the keys less the bias", Kind::Round, kRoute, Kernel{Bug::BiasSubtracted}, "",
+      "large-bias"},
      {"groups are ignored", Kind::Param, kRoute, Kernel{Bug::GroupsIgnored}, "no group is dropped",
       kDeepSeek},
      {"a group scores its best expert", Kind::Variant, kRoute, Kernel{Bug::GroupByBest}, "by its best expert",
@@ -204,6 +211,8 @@ const Specimens kSpecimens(
       "should have expert 64", "experts=65"},
      {"an id has 8 bits", Kind::Range, kRoute, Kernel{Bug::IdIn8Bits}, "out of range", kDeepSeek},
      {"renormalise is ignored", Kind::Param, kRoute, Kernel{Bug::NotRenormalised}, "renormalise = 0"},
+     {"a single weight is not renormalised", Kind::Variant, kRoute, Kernel{Bug::OneNotRenormalised},
+      "renormalise = 0", "k=1,"},
      {"the factor is ignored", Kind::Param, kRoute, Kernel{Bug::FactorIgnored}, "factor = 1", kDeepSeek},
      {"1e-4 is added to the sum", Kind::Zero, kRoute, Kernel{Bug::LargeFloor}},
      {"the ids are sorted, and the weights are not", Kind::Variant, kRoute, Kernel{Bug::WeightsUnsorted},

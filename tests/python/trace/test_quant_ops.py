@@ -160,3 +160,23 @@ def test_verify_takes_pytorchs_types_and_bytes():
     ):
         report = kassay.verify(case, kernel, device="cpu")
         assert [result.status for result in report.cases] == ["pass"], report
+
+
+def test_the_words_of_libraries():
+    x = torch.randn(4, 256).bfloat16()
+    for word in ("rceil", "UE8M0", "round_up"):
+        passes("quant_group", {"x": x}, fp8_groups(x, round_up=True), scale_rule=word, scale_layout="linear")
+    passes("quant_group", {"x": x}, fp8_groups(x, 256), group=0)
+    with pytest.raises(kassay.InputError, match=r"'eps' \(valid: .*amax_floor"):
+        kassay.check("quant_group", {"x": x}, fp8_groups(x), eps=1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "qmax"), [(torch.float8_e4m3fnuz, 240), (torch.int8, 127)])
+def test_smoke_reaches_a_kernel_of_one_format(dtype, qmax):
+    def kernel(x):
+        z = F.pad(x.float(), (0, -x.shape[-1] % 128)).unflatten(-1, (-1, 128))
+        scale = (z.abs().amax(-1, keepdim=True) / qmax).clamp(min=2.0**-126)
+        codes = (z / scale).clamp(-qmax, qmax).flatten(-2)[:, : x.shape[-1]]
+        return (codes if dtype.is_floating_point else codes.round()).to(dtype), scale[..., 0]
+
+    assert len((report := kassay.verify("quant_group", kernel, device="cpu")).passed) >= 3 and report.ok
