@@ -10,6 +10,7 @@
 #include "kassay/compare/diagnosis/causes/widening.h"
 #include "kassay/compare/diagnosis/looks.h"
 #include "kassay/compare/diagnosis/place.h"
+#include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/text.h"
 
 namespace kassay {
@@ -41,6 +42,25 @@ std::string name_right_outputs(const Failure& failure) {
                        : fmt::format("{} {} right.", join(right, " and "), right.size() == 1 ? "is" : "are");
 }
 
+// A caller may have forgotten one that the op does not insist on. That would spoil most of an output.
+std::string name_absent_inputs(const Failure& failure) {
+  const Problem& problem = failure.problem;
+  const auto is_spoilt = [](const OutputSurvey& output) {
+    return 2 * output.wrong.count() > element_count(output.type.shape);
+  };
+  if (std::ranges::none_of(failure.outputs, is_spoilt)) return "";
+  // Where a form adds inputs, they stand in for the one that it drops.
+  const bool is_replaced = std::ranges::any_of(
+      problem.inputs, [&](const auto& input) { return is_added_by_a_form(*problem.op, input.first); });
+  Lines absent;
+  for (const TensorDeclaration& input : problem.op->inputs) {
+    if (input.presence != Presence::Optional && !problem.has(input.name)) absent.push_back(input.name);
+  }
+  if (absent.empty() || is_replaced) return "";
+  return fmt::format("The inputs have no {}, so the reference used none. Did the kernel have one?",
+                     join(absent, " or "));
+}
+
 struct Description {
   Lines lines;
   bool only_unwritten = true, only_factors = true;
@@ -69,6 +89,7 @@ Description describe(const Failure& failure) {
     add(lines, describe_narrow_values(failure, output));
   }
   if (!description.only_unwritten) add(lines, name_right_outputs(failure));
+  add(lines, name_absent_inputs(failure));
   return description;
 }
 

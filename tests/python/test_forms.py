@@ -94,3 +94,12 @@ def test_naming_gate_and_up_declares_them():
     assert report.ok and all("with=gate+up" in id for id in ids(report))
     assert len(ids(report)) == len(kassay.cases("silu_and_mul", dtype="f16"))
     assert not verify("silu_and_mul", shares_strides, suite="standard", skip="typical").ok
+
+
+def test_a_failure_hints_at_a_forgotten_weight():
+    y = normalised(X) * UP[0]
+    assert "The inputs have no weight" in str(
+        kassay.check("rmsnorm", {"x": X}, {"y": y.astype("f4")}, eps=1e-5)
+    )
+    halves = {"gate": X, "up": UP}
+    assert "The inputs have no" not in str(kassay.check("silu_and_mul", halves, {"y": y.astype("f4")}))

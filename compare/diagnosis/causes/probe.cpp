@@ -18,11 +18,16 @@ constexpr int kMostRepeats = 2;  // of one wrong value that count as evidence
 // lie.
 constexpr int kMostRepeatsOfAPower = 8;
 constexpr double kBitsOfAPower = 2;
+constexpr double kMuchWider = 16;
 
 // How much of the failure a hypothesis that passes has foretold.
 class Evidence {
  public:
-  explicit Evidence(const Failure& failure) : failure_(failure) {}
+  explicit Evidence(const Failure& failure)
+      : failure_(failure),
+        is_wrong_choice_(std::ranges::any_of(failure.outputs, [](const OutputSurvey& output) {
+          return output.failed && (output.type.dtype == DType::I32 || output.type.dtype == DType::I64);
+        })) {}
 
   void visit(const JudgedRun& run) {
     const OutputSurvey* output = failure_.find(run.expected.output);
@@ -37,6 +42,12 @@ class Evidence {
       lost_ += Index{is_lost && sample.wrong};
       all_.count(unjudged && !is_lost);
       if (sample.wrong) wrong_.count(unjudged && !is_lost);
+      // An oracle follows any indices that it allows, so only its other outputs show that a bound has
+      // widened.
+      if (is_wrong_choice_ && !output->failed && sample.hi > sample.lo) {
+        const double growth = (run.expected.hi[i] - run.expected.lo[i]) / (sample.hi - sample.lo);
+        ++(growth > kMuchWider ? noisier_ : as_noisy_);
+      }
       if (!output->failed || unjudged) continue;
       if (sample.sigma > 0 && std::isfinite(run.expected.exact[i])) {
         const double sigma = run.expected.sigma.empty() ? kInfinity : run.expected.sigma[i];
@@ -106,6 +117,7 @@ class Evidence {
   }
 
   const Failure& failure_;
+  bool is_wrong_choice_;
   std::mutex mutex_;
   Coverage all_, wrong_;
   std::map<std::uint64_t, std::set<Index>> repeats_;

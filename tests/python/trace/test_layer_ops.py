@@ -126,3 +126,14 @@ def test_a_kernel_may_return_or_write_its_ids(ids):
 def test_a_kernel_that_returns_f32_weights_declines_the_cases_with_others():
     report = kassay.verify("moe_route", route, device="cpu")
     assert not report.failed and "it returns weights as float32, and this case has bfloat16" in str(report)
+
+
+def test_a_coarse_choice_with_exact_weights_is_no_fast_tanh():
+    def coarse(logits, k, scoring, renormalise):
+        ids = logits.sigmoid().half().topk(k).indices
+        weights = logits.sigmoid().gather(-1, ids)
+        return ids, weights / weights.sum(-1, keepdim=True)
+
+    case = "moe_route/f32/tokens=20,experts=24,k=4,scoring=sigmoid,renormalise=1/wide"
+    (failed,) = kassay.verify(case, coarse, device="cpu").failed
+    assert "should have expert" in failed.diagnosis and "Matches" not in failed.diagnosis
