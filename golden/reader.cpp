@@ -262,7 +262,7 @@ TensorMap CaseReader::read_folder(const std::string& id, const std::string& fold
       require_within_limit("a chunk", array.chunk_bytes);
       array.dtype = stated_dtype(id, folder, name, array.dtype);
       if (array.layout) layouts[name] = *array.layout;
-      const Reading reading = choose_reading(array, declaration);
+      const Reading reading = choose_reading(array, op, declaration);
       // Under expected/, the fill value stands for what a kernel does not own.
       if (declaration != nullptr) require_written(array);
       tensors[name] = cache_->tensor(

@@ -41,6 +41,18 @@ std::optional<DType> only_dtype(const TensorDeclaration* declaration) {
   return find_dtype(declaration->dtypes.front());
 }
 
+// Bytes, where the tensor has just one dtype of that width.
+std::optional<DType> only_byte_dtype(const Op& op, const TensorDeclaration& declaration) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : declaration.dtypes) {
+    const DTypeSlot* slot = find_named(op.slots, name);
+    const std::vector<DType> allowed = slot != nullptr ? slot->allowed : std::vector{parse_dtype(name)};
+    dtypes.insert(dtypes.end(), allowed.begin(), allowed.end());
+  }
+  std::erase_if(dtypes, [](DType dtype) { return bytes_of(dtype) != 1; });
+  return dtypes.size() == 1 ? std::optional(dtypes.front()) : std::nullopt;
+}
+
 DType unstated_dtype(const StoredArray& array, const TensorDeclaration* declaration) {
   const std::optional<DType> only = only_dtype(declaration);
   const bool takes_i64 = declaration == nullptr || contains(declaration->dtypes, "i64");
@@ -79,10 +91,12 @@ std::vector<double> values_of(const StoredArray& array, const std::vector<std::b
 
 }  // namespace
 
-Reading choose_reading(const StoredArray& array, const TensorDeclaration* declaration) {
+Reading choose_reading(const StoredArray& array, const Op& op, const TensorDeclaration* declaration) {
   const bool stated = !array.dtype.empty() && !repeats_storage(array) &&
                       !(array.kind == Kind::Float && find_dtype(array.dtype) == array.format);
-  const DType dtype = stated ? parse_dtype(array.dtype) : unstated_dtype(array, declaration);
+  const bool is_bytes = array.kind == Kind::Unsigned && array.bytes == 1 && declaration != nullptr;
+  const std::optional<DType> only = is_bytes ? only_byte_dtype(op, *declaration) : std::nullopt;
+  const DType dtype = stated ? parse_dtype(array.dtype) : only ? *only : unstated_dtype(array, declaration);
   const bool same_width = bytes_of(dtype) == array.bytes;
   if (array.kind == Kind::Float ? array.format == dtype : same_width) {
     // NumPy saves ml_dtypes' float4 as opaque bytes, one element in each.

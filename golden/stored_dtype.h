@@ -15,7 +15,7 @@ struct Reading {
 
 // `declaration` is null for an array that is no tensor of the op. Throws InputError, which says what to add
 // where the dtype is ambiguous.
-Reading choose_reading(const StoredArray& array, const TensorDeclaration* declaration);
+Reading choose_reading(const StoredArray& array, const Op& op, const TensorDeclaration* declaration);
 
 // Its few elements as an attribute has them.
 std::string as_text(const StoredArray& array);
