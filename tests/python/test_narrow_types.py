@@ -68,10 +68,32 @@ def test_verify_takes_each_form_at_any_stride(kernel):
     assert [case.status for case in run(kernel, DENSE, SPREAD).cases] == ["pass", "pass"]
 
 
-def test_a_kernel_that_returns_one_format_skips_the_others():
-    others = [DENSE.replace("e2m1", "e4m3fn"), DENSE.replace("e8m0", "f32")]
-    for kernel in (mxfp4, in_bytes):
-        assert [case.status for case in run(kernel, DENSE, *others).cases] == ["pass", "skip", "skip"]
+@pytest.mark.parametrize("kernel", [mxfp4, in_bytes])
+def test_a_kernel_that_returns_one_format_skips_the_others_unless_they_are_asked_for(kernel):
+    def statuses(dtype):
+        with np.errstate(all="ignore"):
+            report = kassay.verify("quant_group", kernel, device="cpu", tensors="numpy", dtype=dtype)
+        return {case.status for case in report.cases if "it return" in case.reason}
+
+    assert statuses("f16") == statuses("f32") == {"skip"}
+    assert statuses("e4m3fn-e8m0") == {"fail"}
+    assert run(kernel, DENSE.replace("e2m1", "e4m3fn")).failed
+
+
+def test_bytes_that_are_no_pairs_get_a_note():
+    q, scale = mxfp4(X)
+    with pytest.raises(kassay.InputError, match="q is read as e2m1, two to a byte"):
+        kassay.check("quant_group", {"x": X}, {"q": q.view("u1"), "scale": scale})
+
+
+@pytest.mark.parametrize(("block", "dtype"), [(16, ml_dtypes.float8_e4m3fn), (32, E8M0)])
+def test_a_gemm_takes_codes_and_scales_as_bytes(block, dtype):
+    a, b = mxfp4(X)[0]
+    scale = np.exp2(np.arange(3 * 64 // block).reshape(3, -1) % 3).astype(dtype)
+    left, right = (codes.astype("f4") * scale.astype("f4").repeat(block, -1) for codes in (a, b))
+    inputs = {"a": pairs(a), "b": pairs(b), "a_scale": scale.view("u1"), "b_scale": scale.view("u1")}
+    blocks = {"a_block_k": block, "b_block_n": 1, "b_block_k": block}
+    assert kassay.check("gemm_scaled", inputs, {"y": left @ right.T}, **blocks).ok
 
 
 def test_one_unwritten_half_of_a_byte_is_seen():
@@ -115,3 +137,4 @@ def test_npz_files(tmp_path):
         np.savez(capture := tmp_path / "c.npz", x=X, q=q, scale=scale)
         types = ("--set", "dtype.q=e2m1", "--set", "dtype.scale=e8m0")
         assert verdicts("check", capture, "--op", "quant_group", *types)["c"][0] == "pass"
+    assert verdicts("check", capture, "--op", "quant_group", *types[:2])["c"][0] == "pass"

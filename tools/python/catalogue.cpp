@@ -5,6 +5,7 @@
 #include "kassay/harness/plan/selection.h"
 #include "kassay/reference/op/forms.h"
 #include "kassay/reference/support/input_error.h"
+#include "kassay/reference/support/text.h"
 
 namespace kassay::python {
 namespace {
@@ -57,6 +58,20 @@ void bind_declarations(nb::module_& module) {
   });
 }
 
+// Those that the user named, by --dtype or in the id of one of the op's cases.
+Words asked_dtypes(const Selection& selection, const Op& op) {
+  Words names;
+  for (const std::string& wanted : selection.dtypes) {
+    for (const std::string& name : split(wanted, '-')) names.push_back(name_of(parse_dtype(name)));
+  }
+  for (const std::string& id : selection.cases) {
+    const Case c = parse_case(id);
+    if (c.op != &op) continue;
+    for (const DType dtype : c.dtypes) names.push_back(name_of(dtype));
+  }
+  return names;
+}
+
 void bind_selection(nb::module_& module) {
   nb::class_<Selection>(module, "Selection")
       .def(
@@ -85,6 +100,7 @@ void bind_selection(nb::module_& module) {
              for (const Op* op : selected_ops(selection)) names.push_back(op->name);
              return names;
            })
+      .def("asked_dtypes", asked_dtypes)
       .def("cases", [](const Selection& selection) {
         std::vector<std::pair<std::string, Words>> cases;
         for (const Case& c : select_cases(selection, false)) cases.emplace_back(c.id(), c.tags);

@@ -113,6 +113,14 @@ def address_of(array: Array) -> int | None:
     return pointer if pointer and array.size else None
 
 
+def converted(array: Array, dtype: str) -> Array:
+    """A view where the two types are as wide."""
+    wanted = getattr(sys.modules["torch"], dtype) if is_torch(array) else np.dtype(dtype)
+    if wanted.itemsize == array.dtype.itemsize:
+        return array.view(wanted)
+    return array.to(wanted) if is_torch(array) else array.astype(wanted)
+
+
 def in_pairs(codes: NDArray[Any]) -> NDArray[np.uint8]:
     """ml_dtypes' float4 has one element in each byte."""
     if codes.shape[-1] % 2:
@@ -153,8 +161,18 @@ def _bits(array: Array, allowed: Sequence[str]) -> tuple[str, NDArray[Any]]:
     return _core.dtype_name(host.dtype.name), host.view(f"u{host.itemsize}")
 
 
+def _dtypes_of(op: _core.Op | None, name: str, parameters: Mapping[str, object]) -> list[str]:
+    """A GEMM's scales for blocks of 16 are NVFP4's, so their bytes are e4m3fn and not e8m0."""
+    allowed = op.dtypes_of(name) if op else []
+    is_nvfp4 = name.endswith("_scale") and str(parameters.get(name.replace("scale", "block_k"))) == "16"
+    return ["e4m3fn"] if is_nvfp4 and "e4m3fn" in allowed else allowed
+
+
 def bits_of(
-    arrays: Mapping[str, Array], kind: str, op: _core.Op | None = None
+    arrays: Mapping[str, Array],
+    kind: str,
+    op: _core.Op | None = None,
+    parameters: Mapping[str, object] | None = None,
 ) -> dict[str, tuple[str, NDArray[Any]]]:
     """What the judge takes. None stands for an optional tensor that is absent."""
     if not isinstance(arrays, Mapping):
@@ -163,7 +181,7 @@ def bits_of(
     for name, array in arrays.items():
         try:
             if array is not None:
-                converted[name] = _bits(array, op.dtypes_of(str(name)) if op else [])
+                converted[name] = _bits(array, _dtypes_of(op, str(name), parameters or {}))
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
     return converted

@@ -1,38 +1,22 @@
-"""Calls a Python kernel for the harness: its arguments by name, its returned tensors, its exceptions."""
+"""Calls a Python kernel for the harness: its arguments by name, and its exceptions."""
 
 from __future__ import annotations
 
 import dataclasses
 import difflib
 import inspect
-import math
-import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from kassay import _core
-from kassay._arrays import (
-    LONG_NAMES,
-    NUMPY_NAMES,
-    TORCH_NAMES,
-    Array,
-    address_of,
-    choose_library,
-    from_numpy,
-    in_bytes,
-    in_pairs,
-    is_torch,
-    spelling,
-    to_numpy,
-)
+from kassay._arrays import Array, choose_library, converted
 from kassay._core import InputError
 from kassay._devices import Device, Placed, view_of
 from kassay._errors import headline_of
 from kassay._kernel import Kernel, Unsupported
 from kassay._own.registry import unstored_dtypes
+from kassay._returned import BadResult, Receiver
 
 # kassay_status
 OK, DECLINED, FAILED = range(3)
@@ -44,10 +28,6 @@ OPAQUE_HINT = (
     "\nIts signature is (*args, **kwargs), so it got every input, output and parameter by name. "
     "To choose among them, wrap it in a function that names them."
 )
-
-
-class BadResult(Exception):
-    """The kernel returned something that cannot be its outputs."""
 
 
 def _explain(error: BaseException) -> str:
@@ -66,42 +46,10 @@ def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(function, "forward", function) if inner is None else _innermost(inner)
 
 
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "dtype") and hasattr(value, "shape")
-
-
-def _holds(placed: Placed, address: int | None) -> bool:
-    start = address_of(placed.block)
-    return address is not None and start is not None and start <= address < start + len(placed.block)
-
-
-def _converted(array: Array, dtype: str) -> Array:
-    """A view where the two types are as wide."""
-    wanted = getattr(sys.modules["torch"], dtype) if is_torch(array) else np.dtype(dtype)
-    if wanted.itemsize == array.dtype.itemsize:
-        return array.view(wanted)
-    return array.to(wanted) if is_torch(array) else array.astype(wanted)
-
-
-def _as_declared(value: Array, dtype: str, allowed: Sequence[str]) -> Array:
-    """Libraries return e2m1 and scales as bytes, and indices in a width of their own."""
-    given = spelling(value.dtype)
-    if given == "float4_e2m1fn" and dtype == "e2m1":
-        return in_pairs(to_numpy(value))
-    if given == "int32" and dtype == "e8m0":
-        return in_bytes(np.atleast_1d(to_numpy(value))).view(NUMPY_NAMES[dtype])
-    is_bytes = given == "uint8" and (dtype in ("e2m1", "e8m0") or list(allowed) == ["e4m3fn"])
-    if is_bytes or (given in ("int32", "int64") and {"i32", "i64"} <= set(allowed)):
-        if not is_torch(value):
-            return _converted(to_numpy(value), NUMPY_NAMES[dtype])
-        return _converted(value, TORCH_NAMES[dtype])
-    return value
-
-
 class Caller:
     """One kernel as one op. The core declines the cases that need more than it `takes`."""
 
-    def __init__(self, kernel: Kernel, op: str, device: Device) -> None:
+    def __init__(self, kernel: Kernel, op: str, device: Device, selection: _core.Selection) -> None:
         self.kernel = kernel
         self.on_refusal: Callable[[str], None] = lambda reason: None
         self._op = _core.find_op(op)
@@ -112,6 +60,7 @@ class Caller:
         self._parameters = {parameter.name: parameter for parameter in self._op.parameters}
         self._unstored = unstored_dtypes(op)
         self._read_signature()
+        self._receiver = Receiver(kernel, self._op, self.takes, selection)
 
     def _read_signature(self) -> None:
         function = self.kernel.function
@@ -160,7 +109,7 @@ class Caller:
     def _view(self, name: str, placed: Placed) -> Array:
         """An int64 output stays i32, since the kernel must write to that very memory."""
         view, dtype = view_of(placed, self._library), self._unstored.get(name)
-        return _converted(view, dtype) if dtype and (dtype != "int64" or name in self._inputs) else view
+        return converted(view, dtype) if dtype and (dtype != "int64" or name in self._inputs) else view
 
     def _arguments(self, tensors: Mapping[str, Placed], others: Mapping[str, object]) -> dict[str, object]:
         return {
@@ -168,95 +117,6 @@ class Caller:
             for name in self.takes
             if name in tensors or name in others or name not in self._defaults
         }
-
-    def _can_write(self, output: str) -> bool:
-        return output in self.takes or output in self.kernel.inplace
-
-    def _by_output(self, returned: object) -> dict[str, Array]:
-        if not _is_tensor(returned) and not isinstance(returned, (Mapping, tuple, list)):
-            if all(tensor.optional or self._can_write(tensor.name) for tensor in self._op.outputs):
-                return {}  # A launch gives back a status or a handle, which a lambda passes on.
-        if isinstance(returned, Mapping):
-            named = dict(returned)
-        else:
-            values = returned if isinstance(returned, (tuple, list)) else [returned]
-            if len(values) > len(self._outputs):
-                raise BadResult(
-                    f"it returned {len(values)} values for the outputs {', '.join(self._outputs)}"
-                )
-            named = dict(zip(self._outputs, values))
-        for name in named:
-            if name not in self._outputs:
-                raise BadResult(f"it returned {name!r}, but the outputs are {', '.join(self._outputs)}")
-        return {name: value for name, value in named.items() if value is not None}
-
-    def _free_dtypes(self, output: str) -> list[str]:
-        """Where no input settles an output's dtype, a kernel that returns it has chosen for itself."""
-        declared, dtypes = self._op.outputs[self._outputs.index(output)].dtypes, self._op.dtypes_of(output)
-        is_open_slot = len(declared) == 1 and all(declared[0] not in given.dtypes for given in self._op.inputs)
-        return dtypes if is_open_slot else [dtype for dtype in declared if dtype in dtypes]
-
-    def _check_result(self, name: str, value: Array, tensors: Mapping[str, Placed]) -> None:
-        if not _is_tensor(value):
-            raise BadResult(f"it returned a {type(value).__name__} for {name}, not a tensor")
-        placed = tensors[name]
-        dtype, shape = spelling(value.dtype), list(value.shape)
-        fits = [n for n in shape if n != 1] == [n for n in placed.shape if n != 1]
-        names = TORCH_NAMES if is_torch(value) else NUMPY_NAMES
-        wanted = names[placed.dtype]
-        free = self._free_dtypes(name)
-        chosen = [names[choice] for choice in free]
-        chosen += ["uint8", "float4_e2m1fn"] if {"e2m1", "e8m0"} & set(free) else []
-        if dtype != wanted and dtype in chosen and placed.dtype in free and name not in self.takes:
-            raise Unsupported(f"it returns {name} as {dtype}, and this case has {wanted}")
-        if dtype != wanted or not fits:
-            raise BadResult(f"it returned {name} as {dtype} {shape}, not {wanted} {list(placed.shape)}")
-        for source in self._inputs:
-            if source in tensors and tensors[source].block is not placed.block:
-                if _holds(tensors[source], address_of(value)):
-                    raise BadResult(
-                        f"it returned the memory of its input {source} as {name}, without being declared in "
-                        f"place: inplace={{{name!r}: {source!r}}}"
-                    )
-
-    def _store(self, value: Array, placed: Placed) -> None:
-        if math.prod(placed.shape) == 0:
-            return
-        if isinstance(placed.block, np.ndarray):
-            np.copyto(view_of(placed, "numpy"), to_numpy(value).reshape(placed.shape))
-            return
-        output = view_of(placed, "torch")
-        value = value.detach() if is_torch(value) else from_numpy(to_numpy(value).copy(), "torch")
-        if value.data_ptr() != output.data_ptr() or value.stride() != output.stride():
-            if placed.dtype == "e2m1":  # PyTorch cannot copy it.
-                output, value = _converted(output, "uint8"), _converted(value, "uint8")
-            output.copy_(value.reshape(placed.shape))
-
-    def _deliver(self, returned: object, tensors: Mapping[str, Placed]) -> set[str]:
-        """Stores what the kernel returned. Gives the optional outputs that it omits."""
-        results = {name: value for name, value in self._by_output(returned).items() if name in tensors}
-        for name, value in results.items():
-            if _is_tensor(value) and spelling(value.dtype) == self._unstored.get(name):
-                value = results[name] = _converted(value, LONG_NAMES[tensors[name].dtype])
-            if _is_tensor(value):
-                value = results[name] = _as_declared(value, tensors[name].dtype, self._op.dtypes_of(name))
-            self._check_result(name, value, tensors)
-            # A result in another output's memory must get out of the way before that output is stored.
-            others = [tensors[other] for other in results if other != name]
-            if any(_holds(placed, address_of(value)) for placed in others):
-                results[name] = value.clone() if is_torch(value) else value.copy()
-        for name, value in results.items():
-            # Whoever calls a kernel that works in place reads the input's memory, not what it returns.
-            if name not in self.kernel.inplace:
-                self._store(value, tensors[name])
-        omitted = {name for name in self._outputs if name in tensors and name not in results}
-        omitted = {name for name in omitted if not self._can_write(name)}
-        for tensor in self._op.outputs:
-            if tensor.name in omitted and not tensor.optional:
-                raise BadResult(
-                    f"it neither returns {tensor.name}, nor takes it as an argument, nor declares it with inplace="
-                )
-        return omitted
 
     def __call__(
         self,
@@ -273,7 +133,7 @@ class Caller:
         try:
             with self._device.running_on(stream):
                 returned = self.kernel.function(**self._arguments(tensors, others))
-                return OK, "", self._deliver(returned, tensors)
+                return OK, "", self._receiver.deliver(returned, tensors)
         except Unsupported as error:
             status, reason = (
                 DECLINED,

@@ -46,6 +46,17 @@ def _reject_overwritten(inputs: Mapping[str, Array], outputs: Mapping[str, Array
             )
 
 
+def _note_on_pairs(message: str, tensors: Mapping[str, tuple[str, Array]]) -> str:
+    """Bytes are read as e2m1, which doubles an extent that the message quotes."""
+    for name, (dtype, bits) in tensors.items():
+        if dtype == "e2m1" and f"{name} {[*bits.shape[:-1], 2 * bits.shape[-1]]}" in message:
+            return (
+                f". {name} is read as e2m1, two to a byte with the even element low; "
+                "fp8 codes need their own dtype, not uint8"
+            )
+    return ""
+
+
 def check(
     op: str | Callable[..., Any],
     inputs: Any,
@@ -91,9 +102,13 @@ def check(
         )
     else:
         declaration = _core.find_op(name_for(op))
-        given, produced = bits_of(inputs, "input", declaration), bits_of(outputs, "output", declaration)
+        given = bits_of(inputs, "input", declaration, parameters)
+        produced = bits_of(outputs, "output", declaration)
         _reject_overwritten(inputs, outputs)
-        result, *texts = _core.check(declaration, given, produced, texts_of(parameters), judging)
+        try:
+            result, *texts = _core.check(declaration, given, produced, texts_of(parameters), judging)
+        except InputError as error:
+            raise InputError(f"{error}{_note_on_pairs(str(error), given | produced)}") from None
         verdict = Verdict(json.loads(result), *texts)
     if verdict.status != "inconclusive":
         tell_pytest(verdict.op, True, [dict(verdict.data)])
@@ -178,7 +193,7 @@ def reference(
         fields = _tracer(op).reference(_function_of(op), inputs, parameters, memory_limit)
         return {name: Expectation(**parts) for name, parts in fields.items()}
     declaration = _core.find_op(name_for(op))
-    given = bits_of(inputs, "input", declaration)
+    given = bits_of(inputs, "input", declaration, parameters)
     wanted = {name: spelling(dtype) for name, dtype in (dtypes or {}).items()}
     expected = _core.reference(
         declaration, given, wanted, texts_of(parameters), make_judging(convention, allow)

@@ -58,4 +58,4 @@ class Target:
         self.device = open_device(device, needs_host, local_rank)
         for op in chosen:
             registry.run_on(op, self.device.name.replace("hip", "cuda"))
-        self.callers = {op: Caller(kernel, op, self.device) for op, kernel in chosen.items()}
+        self.callers = {op: Caller(kernel, op, self.device, selection) for op, kernel in chosen.items()}
