@@ -14,6 +14,7 @@ class ClampedOracle {
  public:
   explicit ClampedOracle(const Scene<ClampedTaps>& scene)
       : taps_(scene.taps),
+        stored_(scene.outputs.contains("y") ? &scene.outputs.at("y") : nullptr),
         gate_(scene.problem, taps_.swapped(false) ? Half::Up : Half::Gate),
         up_(scene.problem, taps_.swapped(false) ? Half::Gate : Half::Up),
         size_(scene.problem.dim("m") * scene.problem.dim("n")),
@@ -38,38 +39,53 @@ class ClampedOracle {
 
   [[nodiscard]] Index blocks() const { return ceil_div(size_, kElements); }
 
-  //   g = min(gate, limit)      u = clamp(up, ±limit)      y = g · sigmoid(alpha · g) · (u + addend)
   void expect(Index block, const Sink& sink) const {
     const Index first = block * kElements, count = std::min(kElements, size_ - first);
-    Value g = gate_.values(first, count);
-    if (clamps_gate_) g = limited(g, gate_limits_);
-    const Value s = taps_.activated(round_step_(sigmoid(round_step_(g * alpha_))));
-    // -Inf · 0 is NaN as written, and 0 in the limit.
-    g = g.replaced([](Index, Interval v) { return v.hi == -kInfinity ? or_nan(exactly(0)) : v; });
-
-    Value u = limited(up_.values(first, count), up_limits_);
-    const bool rounds_up = round_up_.rounds() == Rounds::Taken;
-    if (addend_ != 0) u = round_up_(add(u, addend_, rounds_up ? Grouping::AsWritten : Grouping::Distributed));
-
-    const Value y = clamps_gate_ ? product(g, s, u, round_f_) : round_f_(limited(g * s, gate_limits_)) * u;
+    const Value gate = gate_.values(first, count), up = up_.values(first, count);
+    Value y = formula(gate, up, up_limits_.highest);
+    if (clamps_nan_ && !up.ordinary() && std::isfinite(up_limits_.lowest))
+      y = nearer(y, formula(gate, up, up_limits_.lowest), first);
     yield(sink, y, {"y", first});
   }
 
  private:
   static constexpr Index kElements = 1024;
 
-  [[nodiscard]] Value limited(const Value& x, Limits limits) const {
+  //   g = min(gate, limit)      u = clamp(up, ±limit)      y = g · sigmoid(alpha · g) · (u + addend)
+  // A clamp that loses NaN gives the limit that it applies first: `lost_up`.
+  [[nodiscard]] Value formula(Value g, const Value& up, double lost_up) const {
+    if (clamps_gate_) g = limited(g, gate_limits_, gate_limits_.highest);
+    const Value s = taps_.activated(round_step_(sigmoid(round_step_(g * alpha_))));
+    // -Inf · 0 is NaN as written, and 0 in the limit.
+    g = g.replaced([](Index, Interval v) { return v.hi == -kInfinity ? or_nan(exactly(0)) : v; });
+
+    Value u = limited(up, up_limits_, lost_up);
+    const bool rounds_up = round_up_.rounds() == Rounds::Taken;
+    if (addend_ != 0) u = round_up_(add(u, addend_, rounds_up ? Grouping::AsWritten : Grouping::Distributed));
+
+    if (clamps_gate_) return product(g, s, u, round_f_);
+    return round_f_(limited(g * s, gate_limits_, gate_limits_.highest)) * u;
+  }
+
+  [[nodiscard]] Value limited(const Value& x, Limits limits, double lost) const {
     Value clamped = clamp(x, limits.lowest, limits.highest);
     if (!clamps_nan_ || x.ordinary()) return clamped;
-    // The first of a minimum and a maximum decides.
-    const double least = std::isfinite(limits.lowest) ? limits.lowest : limits.highest;
     return clamped.replaced([=](Index, Interval v) {
-      if (!std::isnan(v.exact)) return v;
-      return or_nan({0, std::fmin(v.lo, least), std::fmax(v.hi, limits.highest)});
+      return std::isnan(v.exact) ? or_nan({0, std::fmin(v.lo, lost), std::fmax(v.hi, lost)}) : v;
+    });
+  }
+
+  // What lies between the two answers is wrong, so each element follows the kernel. A golden file spans both.
+  [[nodiscard]] Value nearer(const Value& a, const Value& b, Index first) const {
+    if (stored_ == nullptr) return either(a, b);
+    const std::vector<double> got = stored_->values(first, a.size());
+    return a.replaced([&](Index i, Interval v) {
+      return std::fabs(got[i] - b[i].lo) < std::fabs(got[i] - v.lo) ? b[i] : v;
     });
   }
 
   const ClampedTaps& taps_;
+  const Tensor* stored_;
   Half gate_, up_;
   Index size_;
   double alpha_, addend_;

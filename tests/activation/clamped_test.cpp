@@ -42,6 +42,15 @@ TEST_CASE("a clamp keeps NaN, or under nan-clamped may give its limit") {
   CHECK((std::isnan(lost.exact) && lost.lo > 6.999 && lost.hi < 7));
 }
 
+TEST_CASE("a lost NaN in up gives either limit, and nothing between them") {
+  const std::vector<double> x{1, kNaN};
+  const Problem problem =
+      make_problem(find_op("swiglu_clamped"), {{{"x", Tensor::from_values({DType::F32, {2}}, x)}}});
+  const double f = 1 / (1 + std::exp(-1.702));
+  for (const double up : {7.0, -7.0, kNaN}) CHECK(judge_values(problem, {{"y", {f * (up + 1)}}}).ok());
+  for (const double up : {0.0, 6.0}) CHECK_FALSE(judge_values(problem, {{"y", {f * (up + 1)}}}).ok());
+}
+
 TEST_CASE("swiglu_clamped refuses an odd width and a limit of 0") {
   const std::vector<double> x{1, 2, 3};
   const TensorMap odd{{"x", Tensor::from_values({DType::F32, {3}}, x)}};

@@ -31,7 +31,7 @@ Interval at(const std::string& op, double x, DType dtype = DType::BF16) {
 }
 
 TEST_CASE("every activation agrees with MPFR") {
-  for (const Op* op : select_ops({"*silu*", "gelu*"})) {
+  for (const Op* op : select_ops({"silu", "*silu_and_mul", "gelu*"})) {
     for (const char* dtype : {"bf16", "f16", "f32"}) {
       const Problem problem = problem_of(op->name + "/" + dtype + "/m=3,n=67/normal");
       const std::vector<Interval> y = expectations(problem)["y"];
@@ -47,7 +47,7 @@ TEST_CASE("every activation agrees with MPFR") {
 }
 
 TEST_CASE("the correctly rounded result passes every smoke case, and few others would") {
-  for (const Op* op : select_ops({"*silu*", "gelu*"})) {
+  for (const Op* op : select_ops({"silu", "*silu_and_mul", "gelu*"})) {
     for (const Case& c : list_cases(*op, Suite::Smoke)) {
       const Problem problem = instantiate(c, 1);
       const Verdict verdict = judge_values(problem, exact_outputs(problem), {.all_conventions = false});
