@@ -21,11 +21,15 @@ BITS = {
     "e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
     "e5m2": ml_dtypes.float8_e5m2,
     "e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+    "e2m1": ml_dtypes.float4_e2m1fn,
+    "e8m0": ml_dtypes.float8_e8m0fnu,
 }
 
 
 def load(dataset: h5py.Dataset) -> Array:
     array: Array = dataset[()]
+    if dataset.attrs["dtype"] == "e2m1":  # two to a byte, the even element low
+        array = np.stack([array & 15, array >> 4], -1).reshape(*array.shape[:-1], -1)
     return array.view(BITS.get(dataset.attrs["dtype"], array.dtype))
 
 

@@ -17,6 +17,17 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
+LONG_NAMES = {"bf16": "bfloat16", "e2m1": "float4_e2m1fn", "e8m0": "float8_e8m0fnu"}
+
+
+def load(golden: Any, key: str) -> Array:
+    """The types that NumPy lacks are stored as bits, with their name beside them."""
+    bits: Array = golden[key]
+    stated = str(golden.get(f"{key}/dtype", ""))
+    if stated == "e2m1":  # two to a byte, the even element low
+        bits = np.stack([bits & 15, bits >> 4], -1).reshape(*bits.shape[:-1], -1)
+    return bits.view(getattr(ml_dtypes, LONG_NAMES.get(stated, f"float8_{stated}"))) if stated else bits
+
 
 def write_hex(path: Path, array: Array) -> None:
     np.savetxt(path, array.reshape(-1).view(f"u{array.itemsize}"), f"%0{2 * array.itemsize}x")
@@ -29,11 +40,11 @@ def main(path: str, case: str, folder: Path) -> None:
         sys.exit(f"{path} has no case {case}")
     folder.mkdir(parents=True, exist_ok=True)
     for name in (key[1] for key in keys if key[0] == "inputs" and len(key) == 2):
-        write_hex(folder / f"{name}.hex", golden[f"{case}/inputs/{name}"])
+        write_hex(folder / f"{name}.hex", load(golden, f"{case}/inputs/{name}"))
     for name in {key[1] for key in keys if key[0] == "expected"}:
-        value, lo, hi = (golden[f"{case}/expected/{name}/{part}"] for part in ("value", "lo", "hi"))
-        if stated := str(golden.get(f"{case}/expected/{name}/value/dtype", "")):  # NumPy lacks the type.
-            value = value.view(getattr(ml_dtypes, "bfloat16" if stated == "bf16" else f"float8_{stated}"))
+        value, lo, hi = (load(golden, f"{case}/expected/{name}/{part}") for part in ("value", "lo", "hi"))
+        if value.dtype == ml_dtypes.float8_e8m0fnu:  # It has no zero and no sign.
+            lo = np.where(np.isinf(lo), lo, np.maximum(lo, 2.0**-127))
         care = (lo != -np.inf) | (hi != np.inf)
         write_hex(folder / f"{name}.value.hex", value)
         write_hex(folder / f"{name}.care.hex", care.astype(np.uint8))

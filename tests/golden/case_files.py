@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -14,17 +15,8 @@ BUILD = Path(os.environ["KASSAY_BUILD_DIR"])
 HERE = Path(__file__).parent
 LONG = os.environ.get("KASSAY_LONG_TESTS") == "1"
 BF16 = ml_dtypes.bfloat16
-NUMPY_TYPES = {
-    "f32": np.float32,
-    "f16": np.float16,
-    "bf16": BF16,
-    "e4m3fn": ml_dtypes.float8_e4m3fn,
-    "e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
-    "e5m2": ml_dtypes.float8_e5m2,
-    "e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
-    "i8": np.int8,
-    "i32": np.int32,
-}
+CONSUMER = HERE.parents[1] / "examples/golden/consumer.py"
+values_of = runpy.run_path(str(CONSUMER))["load"]
 
 
 def verify(*arguments, **options):
@@ -64,10 +56,6 @@ def objects_of(file):
 
 def cases_of(file):
     return {name: item for name, item in objects_of(file).items() if "op" in item.attrs}
-
-
-def values_of(dataset):
-    return dataset[()].view(NUMPY_TYPES[dataset.attrs["dtype"]])
 
 
 def copy_values(golden, outputs):

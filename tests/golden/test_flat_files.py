@@ -226,3 +226,17 @@ def test_the_example_writes_hex_vectors(goldens, tmp_path):
     )
     assert x.tobytes() == np.load(goldens["npz"])[f"{SMALL}/inputs/x"].tobytes()
     assert len(value) == 120 and ((lo <= value) & (value <= hi)).all()
+
+
+def test_hex_vectors_have_one_e2m1_on_each_line(tmp_path):
+    case = "quant_group/bf16-e2m1-e8m0/m=2,n=64/normal"
+    golden = write_golden(tmp_path / "g.npz", case)
+    script = HERE.parents[1] / "examples/golden/hex_vectors.py"
+    subprocess.run([sys.executable, script, golden, case, tmp_path], check=True)
+    codes, scales = (
+        np.array([int(word, 16) for word in (tmp_path / f"{name}.value.hex").read_text().split()])
+        for name in ("q", "scale")
+    )
+    stored = np.load(golden)
+    assert (codes[0::2] | codes[1::2] << 4).tolist() == stored[f"{case}/expected/q/value"].ravel().tolist()
+    assert scales.tolist() == stored[f"{case}/expected/scale/value"].ravel().tolist()

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pytest
 from case_files import (
+    CONSUMER,
     BUILD,
     HERE,
     LONG,
@@ -29,7 +30,6 @@ from case_files import (
     write_golden,
 )
 
-CONSUMER = HERE.parents[1] / "examples/golden/consumer.py"
 fault = runpy.run_path(str(CONSUMER))["fault"]
 LISTED = json.loads(verify("list", "cases", "--suite", "smoke", "--json", "-").stdout)[
     "cases"
@@ -49,7 +49,8 @@ def sample_of(op):
 def step_outside(parts):
     """The values with one element on the nearest value past its `hi`, and its index."""
     value, hi = values_of(parts["value"]), parts["hi"][()]
-    (candidates,) = np.nonzero((np.abs(hi) > 0.01).ravel() & (np.abs(hi) < 100).ravel())
+    is_paired = parts["value"].attrs["dtype"] == "e2m1"
+    (candidates,) = np.nonzero(((np.abs(hi) > 0.01) & (np.abs(hi) < (6 if is_paired else 100))).ravel())
     if not candidates.size:
         return None
     index = np.unravel_index(candidates[len(candidates) // 2], value.shape)
@@ -57,7 +58,8 @@ def step_outside(parts):
     codes = value.view(f"i{value.itemsize}")
     codes[index] += 1 if hi[index] > 0 or value.dtype == np.int8 else -1
     assert value[index].astype(np.float64) > hi[index]
-    return value.view(parts["value"].dtype), [int(i) for i in index]
+    bits = value.view(parts["value"].dtype)
+    return bits[..., 0::2] | bits[..., 1::2] << 4 if is_paired else bits, [int(i) for i in index]
 
 
 @pytest.mark.parametrize("op", sorted({case["op"] for case in LISTED}))
@@ -69,22 +71,18 @@ def test_values_pass_and_one_step_outside_fails(op, tmp_path):
     assert status == 0, [c for c in cases.values() if c["status"] == "fail"][:1]
     assert set(cases) == set(ids)
 
-    moved = {}
-    with (
-        h5py.File(golden) as file,
-        h5py.File(outputs, "a") as target,
-        np.errstate(all="ignore"),
-    ):
+    with h5py.File(golden) as file, np.errstate(all="ignore"):
         for case in cases_of(file).values():
             for parts in case["expected"].values():
                 assert fault(parts, values_of(parts["value"])) == ""
-        for name, parts in file[ids[0]]["expected"].items():
-            if step := step_outside(parts):
-                target[ids[0]]["outputs"][name][...], moved[name] = step
-    status, cases = report("check", golden, outputs, "--case", ids[0])
-    assert status == 1 and moved
-    for name, index in moved.items():
-        assert f"{name}{index}" in cases[ids[0]]["reason"]
+        steps = {name: step for name, parts in file[ids[0]]["expected"].items() if (step := step_outside(parts))}
+    assert steps
+    # One at a time, since an output may be judged given another.
+    for name, (bits, index) in steps.items():
+        with h5py.File(copy_values(golden, outputs), "a") as target:
+            target[ids[0]]["outputs"][name][...] = bits
+        status, cases = report("check", golden, outputs, "--case", ids[0])
+        assert status == 1 and f"{name}{index}" in cases[ids[0]]["reason"]
 
 
 def test_a_file_describes_itself_and_is_checksummed(tmp_path):
