@@ -179,7 +179,9 @@ def test_the_lists_agree_with_the_selection():
         "list", "cases", "--op", "gelu", "--skip", "specials,range"
     ).stdout.split()
     ran = report_of("--op", "gelu", "--skip", "specials,range", *EMULATOR)["cases"]
-    assert smoke == [case["id"] for case in ran]
+    assert smoke == [case["id"] for case in ran[: len(smoke)]]
+    # The built-in kernel also declares a form, which no list has.
+    assert {"dtype.x=f32" in case["id"] for case in ran[len(smoke) :]} == {True}
     assert not any("specials" in case["tags"] for case in ran)
 
 
