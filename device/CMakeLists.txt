@@ -63,9 +63,6 @@ list(TRANSFORM families REPLACE ".+" "kernels/\\0/*.cu" OUTPUT_VARIABLE patterns
 file(GLOB kernels CONFIGURE_DEPENDS ${patterns})
 
 foreach(platform IN LISTS KASSAY_PLATFORMS)
-  if(KASSAY_SANITIZE AND platform STREQUAL "emu:sm_90")
-    continue() # Under the sanitizers one emulated target is enough.
-  endif()
   string(REPLACE ":" "_" flavour ${platform})
   kassay_add_plugin(kassay_kernels_${flavour} PLATFORM ${platform} NAME built-in SELF_REGISTERING SOURCES ${kernels})
   kassay_module(kassay_kernels_${flavour})

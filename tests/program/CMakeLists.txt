@@ -10,3 +10,7 @@ foreach(target IN ITEMS gfx942 sm_90)
     add_test(NAME smoke_${target} COMMAND verify --op all --device emu:${target} --max-skipped 0 ${share})
   endif()
 endforeach()
+if(TEST smoke_sm_90)
+  # Under the sanitizers one target is enough.
+  set_tests_properties(smoke_sm_90 PROPERTIES LABELS slow)
+endif()
