@@ -32,3 +32,7 @@ endif()
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)
   target_compile_definitions(kassay_reference PUBLIC FMT_DEPRECATED_HEAVY_CORE)
 endif()
+# Before version 9, fmt/format.h cannot follow a use of fmt/core.h, as it does where sources are joined.
+if(fmt_VERSION VERSION_LESS 9)
+  target_compile_options(kassay_reference PUBLIC "$<BUILD_INTERFACE:$<$<COMPILE_LANGUAGE:CXX>:-includefmt/format.h>>")
+endif()
