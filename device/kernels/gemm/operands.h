@@ -21,10 +21,6 @@ struct Matrices {
     return static_cast<T*>(data);
   }
 
-  __device__ float load_float(Index at) const {
-    if (dtype == KASSAY_BF16) return to_float(as<Bf16>()[at]);
-    return dtype == KASSAY_F16 ? to_float(as<F16>()[at]) : as<float>()[at];
-  }
   __device__ float load_code(Index at) const {
     switch (dtype) {
       case KASSAY_E4M3FN:
@@ -48,17 +44,11 @@ struct Matrices {
   __host__ __device__ bool holds_codes() const {
     return dtype != KASSAY_BF16 && dtype != KASSAY_F16 && dtype != KASSAY_F32;
   }
-  __device__ float load(Index at) const { return holds_codes() ? load_code(at) : load_float(at); }
-
-  __device__ void store(Index at, float value) const {
-    if (dtype == KASSAY_BF16) {
-      as<Bf16>()[at] = from_float<Bf16>(value);
-    } else if (dtype == KASSAY_F16) {
-      as<F16>()[at] = from_float<F16>(value);
-    } else {
-      as<float>()[at] = value;
-    }
+  __device__ float load(Index at) const {
+    return holds_codes() ? load_code(at) : load_float(dtype, data, at);
   }
+
+  __device__ void store(Index at, float value) const { store_float(dtype, data, at, value); }
 };
 
 // One scale covers `height` rows and `width` columns.
@@ -101,7 +91,7 @@ struct Problem {
 
   __device__ float global_scale() const { return alpha.data == nullptr ? 1 : *alpha.as<float>(); }
   __device__ float bias_of(Index column) const {
-    return bias.data == nullptr ? 0 : bias.load_float(bias.offset(0, 0, column));
+    return bias.data == nullptr ? 0 : load_float(bias.dtype, bias.data, bias.offset(0, 0, column));
   }
 };
 
