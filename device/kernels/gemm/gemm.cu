@@ -1,6 +1,7 @@
 // y = alpha · (a · a_scale)(b · b_scale)ᵀ + bias, with each expert's b for its own rows. The plain form comes
-// first, and takes what the matrix instructions cannot: f32, and scale blocks that end inside an instruction.
-#include "kassay/device/kernels/gemm/operands.h"
+// first, and takes what the tiles do not: f32, scale blocks that end inside an instruction, and gaps in y's
+// rows.
+#include "kassay/device/kernels/gemm/stage.h"
 
 namespace kassay::kernels::gemm {
 namespace {
@@ -29,158 +30,172 @@ __global__ void __launch_bounds__(kPlainSide* kPlainSide) multiply_plainly(Probl
   p.y.store(p.y.offset(0, row, column), total * p.global_scale() + p.bias_of(column));
 }
 
-// A block takes a square of y, and goes through k in steps. Its 4 × 2 waves each hold 32 × 64 of the square.
-constexpr int kSide = 128, kStep = 32, kWaves = 8, kThreads = kWaves * kWaveSize;
-constexpr int kDown = 2, kAcross = 4;  // a wave's tiles
-constexpr int kRun = 8;                // elements in 16 bytes
-constexpr int kPitch = kStep + kRun;   // keeps the rows of a tile in different banks
+// A wave of 64 × 64 uses each fragment four times, which shared memory can keep up with.
+using Large = Tiling<2, 2, 4, 4, 64>;
+// Scales need two accumulators for each result.
+using LargeWithScales = Tiling<4, 2, 2, 4, 64>;
+// With few rows the work is to read b, so blocks are many and their steps long.
+using Small = Tiling<2, 2, 1, 1, 256>;
+constexpr int kFewRows = 64;
 
-// One step of a or of b in shared memory.
-template <class T>
-struct alignas(16) Panel {
-  T values[kSide * kPitch];
-  float scales[kStep / kTile][kSide];
-};
+// Only CUDA's copies run ahead.
+constexpr int kMostStages = kAmd ? 2 : 3;
+// Blocks go down so many bands before they go across, so that those that run together share their rows of a
+// and b in the L2 cache.
+constexpr unsigned kBandsInGroup = 16;
 
-// The rows of one operand that a block needs.
-struct Rows {
-  Index expert, first;
-  int count;
-};
+// A wave's part of y.
+template <class Shape>
+struct Sums {
+  Accumulator tiles[Shape::kDown][Shape::kAcross] = {};
 
-// Fills the tiles that hold any of the rows, with zeros past their ends. Every code is exact in bf16.
-template <class T>
-__device__ void fetch_values(Panel<T>& panel, const Matrices& x, Rows rows, Index first, Index k) {
-  constexpr int kRuns = kStep / kRun;
-#pragma unroll 1
-  for (int i = threadIdx.x; i < ceil_div(rows.count, kTile) * kTile * kRuns; i += kThreads) {
-    const int row = i / kRuns, column = i % kRuns * kRun;
-    const Index left = row < rows.count ? k - first - column : 0;
-    const Index at = x.offset(rows.expert, rows.first + row, first + column);
-    T* to = panel.values + row * kPitch + column;
-    if (left >= kRun && !x.holds_codes() && x.column_stride == 1 && is_aligned(x.as<T>() + at, 16)) {
-      copy_async(to, x.as<T>() + at);
-      continue;
-    }
-#pragma unroll 1
-    for (int j = 0; j < kRun; ++j) to[j] = from_float<T>(j < left ? x.load(at + j * x.column_stride) : 0);
-  }
-}
-
-// Whether a block of either scale ends with the instruction that begins at column `first`.
-__device__ bool ends_block(const Problem& p, Index first) {
-  const Index next = first + kTile;
-  return next >= p.k || next % p.a_scale.width == 0 || next % p.b_scale.width == 0;
-}
-
-template <class T>
-__device__ void fetch_scales(Panel<T>& panel, const Problem& p, const Scales& scales, Rows rows,
-                             Index first) {
-  static_assert(kStep / kTile * kSide <= kThreads);
-  const int part = threadIdx.x / kSide, row = threadIdx.x % kSide;
-  const Index column = first + part * kTile;
-  if (part >= kStep / kTile || column >= p.k || !ends_block(p, column)) return;
-  panel.scales[part][row] = row < rows.count ? scales.of(rows.expert, rows.first + row, column) : 0;
-}
-
-// With scales, each block of k is summed apart, and joins the total times its two scales.
-__device__ __forceinline__ void join(Accumulator& total, Accumulator& sum, const float* by_row,
-                                     const float* by_column) {
+  template <class Source>
+  __device__ __forceinline__ void add_products(Source& stage, int part) {
+    const auto* a = stage.at(Shape::top(), part * kTile);
+    const auto* b = stage.at(Shape::kRows + Shape::left(), part * kTile);
+    decltype(load_a(a, 0)) a_tiles[Shape::kDown];
 #pragma unroll
-  for (int e = 0; e < kFragmentSize; ++e) {
-    total.x[e] += sum.x[e] * (by_row[Accumulator::row(e)] * by_column[Accumulator::column(e)]);
-    sum.x[e] = 0;
+    for (int i = 0; i < Shape::kDown; ++i) a_tiles[i] = load_a(a + i * kTile * Shape::kPitch, Shape::kPitch);
+#pragma unroll
+    for (int j = 0; j < Shape::kAcross; ++j) {
+      const auto b_tile = load_b_transposed(b + j * kTile * Shape::kPitch, Shape::kPitch);
+#pragma unroll
+      for (int i = 0; i < Shape::kDown; ++i) mma(tiles[i][j], a_tiles[i], b_tile);
+    }
   }
+
+  // Adds the sums of one block of k, each times its two scales, and clears them.
+  __device__ __forceinline__ void take(Sums& block, const float* scales) {
+    const float* by_row = scales + Shape::top();
+    const float* by_column = scales + Shape::kRows + Shape::left();
+#pragma unroll
+    for (int tile = 0; tile < Shape::kDown * Shape::kAcross; ++tile) {
+      const int i = tile / Shape::kAcross, j = tile % Shape::kAcross;
+#pragma unroll
+      for (int e = 0; e < kFragmentSize; ++e) {
+        const float scale =
+            by_row[i * kTile + Accumulator::row(e)] * by_column[j * kTile + Accumulator::column(e)];
+        tiles[i][j].x[e] = fmaf(block.tiles[i][j].x[e], scale, tiles[i][j].x[e]);
+        block.tiles[i][j].x[e] = 0;
+      }
+    }
+  }
+
+  // Each row of tiles passes through shared memory, so that neighbouring lanes store neighbouring packs.
+  static constexpr int kPack = 4, kWidth = Shape::kAcross * kTile;
+  using Patch = float[kTile][kWidth + 8];
+
+  __device__ __forceinline__ void store(const Problem& p, Rows a, Rows b, Patch& patch) const {
+    constexpr int kLanesAcross = kWidth / kPack;
+    const int own = lane_id() % kLanesAcross * kPack, left = b.count - Shape::left() - own;
+    const Index column = b.first + Shape::left() + own;
+    const float alpha = p.global_scale();
+    float bias[kPack];
+#pragma unroll
+    for (int c = 0; c < kPack; ++c) bias[c] = c < left ? p.bias_of(column + c) : 0;
+#pragma unroll
+    for (int i = 0; i < Shape::kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < Shape::kAcross; ++j) {
+#pragma unroll
+        for (int e = 0; e < kFragmentSize; ++e)
+          patch[Accumulator::row(e)][j * kTile + Accumulator::column(e)] = tiles[i][j].x[e];
+      }
+      sync_wave();
+      const int top = Shape::top() + i * kTile;
+#pragma unroll 1
+      for (int row = lane_id() / kLanesAcross; row < lesser(a.count - top, kTile);
+           row += kWaveSize / kLanesAcross) {
+        Pack<float, kPack> y;
+#pragma unroll
+        for (int c = 0; c < kPack; ++c) y.x[c] = patch[row][own + c] * alpha + bias[c];
+        store_floats(p.y.dtype, p.y.data, p.y.offset(0, a.first + top + row, column), y, left);
+      }
+      sync_wave();
+    }
+  }
+};
+
+template <class T, class Shape, bool kScaled>
+__global__ void __launch_bounds__(Shape::kThreads, 1)
+    multiply_in_tiles(Problem p, unsigned bands, unsigned across, int stages) {
+  const unsigned group = blockIdx.x / across / kBandsInGroup * kBandsInGroup;
+  const unsigned place = blockIdx.x - group * across, height = lesser(bands - group, kBandsInGroup);
+  const Band band = p.band(group + place % height, Shape::kRows);
+  if (band.first == band.end) return;
+  const Index first_column = Index{place / height} * Shape::kColumns;
+  const Rows a{0, band.first, static_cast<int>(band.end - band.first)};
+  const Rows b{band.expert, first_column, static_cast<int>(lesser(p.n - first_column, Shape::kColumns))};
+  const bool has_results = Shape::top() < a.count && Shape::left() < b.count;
+
+  // The stages are a ring. Each round refills the one that the round before used, and multiplies the next.
+  auto* ring = dynamic_shared<Stage<T, Shape, kScaled>>();
+  Feeder<T, Shape, kScaled, 0, Shape::kRows> of_a(p, p.a, p.a_scale, a);
+  Feeder<T, Shape, kScaled, Shape::kRows, Shape::kColumns> of_b(p, p.b, p.b_scale, b);
+  Sums<Shape> totals, block;
+  const int ahead = (stages - 1) * Shape::kStep;
+  int refilled = 0;
+  for (Index first = -ahead; first < p.k; first += Shape::kStep) {
+    const int next = refilled + 1 == stages ? 0 : refilled + 1;
+    if (first >= 0) {
+      stages == kMostStages ? wait_copies<kMostStages - 2>() : wait_copies<0>();
+      if constexpr (kScaled) {
+        of_a.widen(ring[next]);
+        of_b.widen(ring[next]);
+      }
+      __syncthreads();
+    }
+    if (first + ahead < p.k) {
+      of_a.fetch(ring[refilled], first + ahead);
+      of_b.fetch(ring[refilled], first + ahead);
+    }
+    commit_copies();
+    refilled = next;
+    if (first < 0 || !has_results) continue;
+#pragma unroll
+    for (int part = 0; part < Shape::kParts; ++part) {
+      if constexpr (kScaled) {
+        block.add_products(ring[next], part);
+        if (p.ends_block(first + part * kTile)) totals.take(block, ring[next].scales[part]);
+      } else {
+        totals.add_products(ring[next], part);
+      }
+    }
+  }
+
+  __syncthreads();
+  using Patch = typename Sums<Shape>::Patch;
+  static_assert(Shape::kThreads / kWaveSize * sizeof(Patch) <= 2 * sizeof(*ring));
+  if (has_results) totals.store(p, a, b, dynamic_shared<Patch>()[wave_id()]);
+}
+
+template <class T, class Shape, bool kScaled>
+kassay_status launch_tiles(const kassay_call* call, const Problem& p) {
+  constexpr std::size_t kBytes = sizeof(Stage<T, Shape, kScaled>);
+  const int stages = static_cast<int>(lesser(max_shared_bytes() / kBytes, std::size_t{kMostStages}));
+  const Index bands = p.most_bands(Shape::kRows), across = ceil_div(p.n, Shape::kColumns);
+  return launch(call, multiply_in_tiles<T, Shape, kScaled>, bands * across, Shape::kThreads, stages * kBytes,
+                p, bands, across, stages);
 }
 
 template <class T, bool kScaled>
-__global__ void __launch_bounds__(kThreads) multiply_in_tiles(Problem p) {
-  __shared__ Panel<T> a_panels[2];
-  __shared__ Panel<T> b_panels[2];
-  const Index across = ceil_div(p.n, kSide), first_column = blockIdx.x % across * kSide;
-  const Band band = p.band(blockIdx.x / across, kSide);
-  if (band.first == band.end) return;
-  const Rows a_rows{0, band.first, static_cast<int>(band.end - band.first)};
-  const Rows b_rows{band.expert, first_column, static_cast<int>(lesser(p.n - first_column, kSide))};
-  const int top = wave_id() / 2 * kDown * kTile, left = wave_id() % 2 * kAcross * kTile;
-  const auto exists = [&](int i, int j) {
-    return top + i * kTile < a_rows.count && left + j * kTile < b_rows.count;
-  };
-
-  Accumulator sums[kDown][kAcross] = {};
-  Accumulator totals[kDown][kAcross] = {};
-  // Each round fetches one step, and multiplies the one before.
-  for (Index first = -kStep; first < p.k; first += kStep) {
-    const int coming = static_cast<int>((first + kStep) / kStep % 2);
-    if (first + kStep < p.k) {
-      fetch_values(a_panels[coming], p.a, a_rows, first + kStep, p.k);
-      fetch_values(b_panels[coming], p.b, b_rows, first + kStep, p.k);
-      if constexpr (kScaled) {
-        fetch_scales(a_panels[coming], p, p.a_scale, a_rows, first + kStep);
-        fetch_scales(b_panels[coming], p, p.b_scale, b_rows, first + kStep);
-      }
-    }
-    commit_copies();
-    const Panel<T>& a = a_panels[1 - coming];
-    const Panel<T>& b = b_panels[1 - coming];
-#pragma unroll 1
-    for (int part = 0; part < kStep / kTile && first >= 0 && first + part * kTile < p.k && exists(0, 0);
-         ++part) {
-      const bool joins = kScaled && ends_block(p, first + part * kTile);
-      FragmentA<T> a_tiles[kDown] = {};
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) {
-        if (exists(i, 0)) a_tiles[i] = load_a(a.values + (top + i * kTile) * kPitch + part * kTile, kPitch);
-      }
-#pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        if (!exists(0, j)) continue;
-        const FragmentB<T> b_tile =
-            load_b_transposed(b.values + (left + j * kTile) * kPitch + part * kTile, kPitch);
-#pragma unroll
-        for (int i = 0; i < kDown; ++i) {
-          if (!exists(i, j)) continue;
-          mma(sums[i][j], a_tiles[i], b_tile);
-          if (joins)
-            join(totals[i][j], sums[i][j], a.scales[part] + top + i * kTile,
-                 b.scales[part] + left + j * kTile);
-        }
-      }
-    }
-    wait_copies();
-    __syncthreads();
-  }
-
-  const float alpha = p.global_scale();
-#pragma unroll
-  for (int tile = 0; tile < kDown * kAcross; ++tile) {
-    const int i = tile / kAcross, j = tile % kAcross;
-    if (!exists(i, j)) continue;
-#pragma unroll
-    for (int e = 0; e < kFragmentSize; ++e) {
-      const int row = top + i * kTile + Accumulator::row(e),
-                column = left + j * kTile + Accumulator::column(e);
-      if (row >= a_rows.count || column >= b_rows.count) continue;
-      const float product = kScaled ? totals[i][j].x[e] * alpha : sums[i][j].x[e];
-      p.y.store(p.y.offset(0, band.first + row, first_column + column),
-                product + p.bias_of(first_column + column));
-    }
-  }
+kassay_status choose_tiles(const kassay_call* call, const Problem& p) {
+  if (lesser(p.m / p.experts, p.n) <= kFewRows) return launch_tiles<T, Small, kScaled>(call, p);
+  return launch_tiles<T, std::conditional_t<kScaled, LargeWithScales, Large>, kScaled>(call, p);
 }
 
 kassay_status run(const kassay_call* call) {
   const Problem p = problem_of(call);
   if (p.m == 0 || p.n == 0 || p.experts == 0) return KASSAY_OK;
-  const bool scaled = p.a_scale.data != nullptr || p.b_scale.data != nullptr, half = p.a.dtype == KASSAY_F16;
-  if (p.a.dtype == KASSAY_F32 || (half && scaled) || p.a_scale.width % kTile != 0 ||
-      p.b_scale.width % kTile != 0) {
+  const bool scaled = p.a_scale.data != nullptr || p.b_scale.data != nullptr || p.a.holds_codes();
+  const bool half = p.a.dtype == KASSAY_F16;
+  if (p.a.dtype == KASSAY_F32 || (half && scaled) || p.span < kTile ||
+      !has_unit_inner_stride(tensor(call, "y"))) {
     return launch(call, multiply_plainly, p.most_bands(kPlainSide) * ceil_div(p.n, kPlainSide),
                   kPlainSide * kPlainSide, 0, p);
   }
-  const auto kernel = scaled ? multiply_in_tiles<Bf16, true>
-                      : half ? multiply_in_tiles<F16, false>
-                             : multiply_in_tiles<Bf16, false>;
-  return launch(call, kernel, p.most_bands(kSide) * ceil_div(p.n, kSide), kThreads, 0, p);
+  if (scaled) return choose_tiles<Bf16, true>(call, p);
+  return half ? choose_tiles<F16, false>(call, p) : choose_tiles<Bf16, false>(call, p);
 }
 
 constexpr std::uint32_t kFlags = KASSAY_CAPTURABLE | KASSAY_INNER_STRIDES;

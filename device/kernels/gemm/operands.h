@@ -7,6 +7,25 @@ namespace kassay::kernels::gemm {
 
 using Index = std::int64_t;
 
+// Calls body(Code{}) with the type of the codes that a and b may have.
+template <class Body>
+__device__ __forceinline__ void with_code_type(kassay_dtype dtype, Body body) {
+  switch (dtype) {
+    case KASSAY_E4M3FN:
+      return body(E4m3fn{});
+    case KASSAY_E4M3FNUZ:
+      return body(E4m3fnuz{});
+    case KASSAY_E5M2:
+      return body(E5m2{});
+    case KASSAY_E5M2FNUZ:
+      return body(E5m2fnuz{});
+    case KASSAY_I8:
+      return body(std::int8_t{});
+    default:
+      return body(E2m1Pair{});
+  }
+}
+
 // Any tensor as [expert, row, column]. Null data means that it is absent.
 struct Matrices {
   void* data;
@@ -22,24 +41,17 @@ struct Matrices {
   }
 
   __device__ float load_code(Index at) const {
-    switch (dtype) {
-      case KASSAY_E4M3FN:
-        return to_float(as<E4m3fn>()[at]);
-      case KASSAY_E4M3FNUZ:
-        return to_float(as<E4m3fnuz>()[at]);
-      case KASSAY_E5M2:
-        return to_float(as<E5m2>()[at]);
-      case KASSAY_E5M2FNUZ:
-        return to_float(as<E5m2fnuz>()[at]);
-      case KASSAY_I8:
-        return to_float(as<std::int8_t>()[at]);
-      case KASSAY_E8M0:
-        return to_float(as<E8m0>()[at]);
-      default: {
-        const Pair<float> pair = to_floats(as<E2m1Pair>()[at / 2]);
-        return at % 2 == 0 ? pair.first : pair.second;
+    if (dtype == KASSAY_E8M0) return to_float(as<E8m0>()[at]);
+    float value = 0;
+    with_code_type(dtype, [&]<class Code>(Code) {
+      if constexpr (std::is_same_v<Code, E2m1Pair>) {
+        const Pair<float> pair = to_floats(as<Code>()[at / 2]);
+        value = at % 2 == 0 ? pair.first : pair.second;
+      } else {
+        value = to_float(as<Code>()[at]);
       }
-    }
+    });
+    return value;
   }
   __host__ __device__ bool holds_codes() const {
     return dtype != KASSAY_BF16 && dtype != KASSAY_F16 && dtype != KASSAY_F32;
@@ -56,7 +68,10 @@ struct Scales : Matrices {
   Index height, width;
 
   __device__ float of(Index expert, Index row, Index column) const {
-    return data == nullptr ? 1 : load(offset(expert, row / height, column / width));
+    if (data == nullptr) return 1;
+    // Most quotients are trivial, and a division is slow.
+    const Index line = row < height ? 0 : height == 1 ? row : row / height;
+    return load(offset(expert, line, column < width ? 0 : column / width));
   }
 };
 
@@ -69,6 +84,14 @@ struct Problem {
   Matrices a, b, y, bias, alpha, offsets;
   Scales a_scale, b_scale;
   Index m, n, k, experts;
+  Index span;     // a power of two that divides the widths of both scales
+  int bits, run;  // the size of an element of a or b, and how many fill 16 bytes
+  bool in_runs;   // Every row of a and b is made of whole, aligned runs.
+
+  // Whether a block of either scale may end with the instruction that begins at this column.
+  __device__ bool ends_block(Index column) const {
+    return column < k && (column + kTile >= k || ((column + kTile) & (span - 1)) == 0);
+  }
 
   __device__ Index first_row(Index expert) const {
     if (offsets.data == nullptr) return expert == 0 ? 0 : m;
@@ -123,6 +146,15 @@ inline Problem problem_of(const kassay_call* call) {
   p.a_scale = {matrices_of(call, "a_scale"), a_scale != nullptr && a_scale->shape[0] > 1 ? 1 : kEndless,
                extent("a_block_k", p.k)};
   p.b_scale = {matrices_of(call, "b_scale"), extent("b_block_n", p.n), extent("b_block_k", p.k)};
+  const Index widths = p.a_scale.width | p.b_scale.width;
+  p.span = widths & -widths;
+  p.bits = b.dtype == KASSAY_E2M1 ? 4 : p.b.holds_codes() ? 8 : b.dtype == KASSAY_F32 ? 32 : 16;
+  p.run = 128 / p.bits;
+  const auto in_runs = [&](const Matrices& x) {
+    return is_aligned(x.data, 16) && x.column_stride == 1 &&
+           (p.k | x.row_stride | x.expert_stride) % p.run == 0;
+  };
+  p.in_runs = in_runs(p.a) && in_runs(p.b);
   return p;
 }
 
