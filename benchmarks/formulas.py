@@ -63,6 +63,25 @@ def norm(
     return outputs | {"q": q.to(codes), "yscale": scale[:, 0].float()}
 
 
+def dequantised(wide: torch.dtype, codes: Tensor, scales: Tensor | None) -> Tensor:
+    """Of whole blocks."""
+    if scales is None:
+        return codes.to(wide)
+    blocks = codes.to(wide).unflatten(1, (scales.shape[1], -1)).unflatten(0, (len(scales), -1))
+    return (blocks * scales[:, None, :, None]).view(codes.shape)
+
+
+def gemm(
+    wide: torch.dtype,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor | None = None,
+    b_scale: Tensor | None = None,
+    **_: Any,
+) -> Outputs:
+    return {"y": F.linear(dequantised(wide, a, a_scale), dequantised(wide, b, b_scale)).bfloat16()}
+
+
 def all_reduce(wide: torch.dtype, x: Tensor, **_: Any) -> Outputs:
     return {"y": x.to(wide).sum(dim=0).to(x.dtype).expand_as(x)}
 
@@ -146,6 +165,8 @@ def formula_for(op: str) -> Formula | None:
     others: dict[str, Formula] = {
         "scaled_silu_and_mul": scaled_gated,
         "all_reduce": all_reduce,
+        "gemm": gemm,
+        "gemm_scaled": gemm,
         "mla_decode": mla_decode,
         "ssm_state_passing": state_passing,
         "ssm_scan": scan,

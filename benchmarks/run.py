@@ -1,7 +1,7 @@
 """Prints the tables of docs/performance.md.
 
 pip install . torch liger-kernel einops, and mamba-ssm for its Triton kernels; then
-python benchmarks/run.py [verdicts] [references] [scaling] [suite] [kernels]
+python benchmarks/run.py [verdicts] [products] [references] [scaling] [suite] [kernels]
 """
 
 import argparse
@@ -39,6 +39,7 @@ def print_table(rows: Rows) -> None:
 def main() -> None:
     tables: dict[str, Callable[[str], Rows]] = {
         "verdicts": lambda _: verdicts.verdict_rows(),
+        "products": lambda _: verdicts.product_rows(),
         "references": lambda _: references.reference_rows(),
         "scaling": lambda _: verdicts.scaling_rows(),
         "suite": suite_rows,

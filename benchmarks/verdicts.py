@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,10 +24,24 @@ CASES = [
     "silu_and_mul/bf16/m=4096,n=8192/normal",
     "rmsnorm/bf16/m=4096,n=8192/normal",
     "add_rmsnorm_smoothquant/bf16-i8/m=4096,n=8192/normal",
+    "gemm/bf16/m=512,n=2048,k=2048/normal",
     "all_reduce/bf16/ranks=8,m=512,n=8192/normal",
     "ssm_state_passing/bf16/len=4096x2,heads=128,n=128,p=64/normal",
     MLA,
     "ssm_scan/bf16/len=4096,heads=128,groups=8,n=128,p=64/normal",
+]
+BY_BLOCK = "a_block_k=128,b_block_n=128,b_block_k=128"
+# With the convention to judge by, where the first that fits is not the dearest.
+PRODUCTS = [
+    (f"{op}/{shape}{rest}", convention)
+    for shape in ("m=512,n=2048,k=2048", "m=1,n=4096,k=4096")
+    for op, rest, convention in [
+        ("gemm/bf16", "/normal", None),
+        ("gemm/bf16", "/outliers", None),
+        ("gemm_scaled/bf16-e4m3fn", ",b_block_n=1/normal", None),
+        ("gemm_scaled/bf16-e4m3fn", f",{BY_BLOCK}/normal", "promoted"),
+        ("gemm_scaled/bf16-e4m3fn", ",b_block_n=1/normal", "fast-accumulation"),
+    ]
 ]
 
 
@@ -60,8 +75,10 @@ class Work:
     def with_pytorch(self) -> None:
         torch.testing.assert_close(self.outputs, self.reference())
 
-    def with_kassay(self) -> None:
-        kassay.assert_correct(self.case.op, self.inputs, self.outputs, **self.parameters)
+    def with_kassay(self, convention: str | None = None) -> None:
+        kassay.assert_correct(
+            self.case.op, self.inputs, self.outputs, convention=convention, **self.parameters
+        )
 
 
 def verdict_rows() -> Iterator[list[str]]:
@@ -70,6 +87,22 @@ def verdict_rows() -> Iterator[list[str]]:
         work = Work(case_id)
         ours, theirs = seconds(work.with_kassay), seconds(work.with_pytorch)
         yield [f"`{case_id}`", milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.1f}x"]
+
+
+def product_rows() -> Iterator[list[str]]:
+    """Against the bare product, of factors that are f64 already."""
+    yield ["Case", "Convention", "kassay", "f64 product", "Ratio"]
+    for case_id, convention in PRODUCTS:
+        work = Work(case_id)
+        ours = seconds(partial(work.with_kassay, convention))
+        theirs = seconds(partial(torch.mm, work.inputs["a"].double(), work.inputs["b"].double().T))
+        yield [
+            f"`{case_id}`",
+            convention or "",
+            milliseconds(ours),
+            milliseconds(theirs),
+            f"{ours / theirs:.1f}",
+        ]
 
 
 def scaling_rows() -> Iterator[list[str]]:

@@ -42,15 +42,22 @@ class Tiles {
         width_(offsets_.back() <= kFewRows ? kNarrow : kWide) {
     for (std::size_t expert = 0; expert + 1 < offsets_.size(); ++expert)
       first_band_.push_back(first_band_.back() + ceil_div(offsets_[expert + 1] - offsets_[expert], kHeight));
+    has_corner_ = blocks() > 0 && offsets_[expert_of(0) + 1] > kFewRows;
   }
 
-  [[nodiscard]] Index blocks() const { return first_band_.back() * ceil_div(n_, width_); }
+  // The top rows of the first tile are a block of their own, so that a wrong convention is soon left.
+  [[nodiscard]] Index blocks() const {
+    return first_band_.back() * ceil_div(n_, width_) + Index{has_corner_};
+  }
 
   void expect(Index block, const Sink& sink) const {
-    const Index band = block / ceil_div(n_, width_), column = block % ceil_div(n_, width_) * width_;
-    const Index expert = std::ranges::upper_bound(first_band_, band) - first_band_.begin() - 1;
-    const Index row = offsets_[expert] + (band - first_band_[expert]) * kHeight;
-    const Index rows = std::min(kHeight, offsets_[expert + 1] - row), columns = std::min(width_, n_ - column);
+    const Index tile = std::max<Index>(block - Index{has_corner_}, 0);
+    const Index band = tile / ceil_div(n_, width_), column = tile % ceil_div(n_, width_) * width_;
+    const Index expert = expert_of(band), top = offsets_[expert] + (band - first_band_[expert]) * kHeight;
+    const Index row = has_corner_ && block == 1 ? top + kCorner : top;
+    const Index rows =
+        std::min(top + (has_corner_ && block == 0 ? kCorner : kHeight), offsets_[expert + 1]) - row;
+    const Index columns = std::min(width_, n_ - column);
 
     MatrixProduct product(rows_of_a(row, rows), rows_of_b(expert, column, columns), k_, arithmetic_);
     const std::vector<double> bias =
@@ -67,14 +74,33 @@ class Tiles {
   }
 
  private:
-  static constexpr Index kHeight = 128, kWide = 256, kNarrow = 64, kFewRows = 32;
+  static constexpr Index kHeight = 128, kWide = 256, kNarrow = 64, kFewRows = 32, kCorner = 8;
+
+  [[nodiscard]] Index expert_of(Index band) const {
+    return std::ranges::upper_bound(first_band_, band) - first_band_.begin() - 1;
+  }
 
   [[nodiscard]] Factor codes_of(const char* name, Index first_row, Index rows) const {
-    return {
-        rows, operand_type(problem_),
-        [&codes = problem_.input(name), first_row, k = k_](Index row, Index first, std::span<double> values) {
-          codes.read((first_row + row) * k + first, values);
-        }};
+    const Tensor& codes = problem_.input(name);
+    // The processor does not foresee a read of the same chunk of the coming rows.
+    const auto start = [&codes, first_row, rows, k = k_](Index row, Index first, std::size_t count) {
+      constexpr Index kAhead = 2, kLine = 64;
+      const Index at = (first_row + row) * k + first, width = bytes_of(codes.dtype());
+      if (codes.data() == nullptr || row + kAhead >= rows) return at;
+      for (Index byte = 0; byte < static_cast<Index>(count) * width; byte += kLine)
+        __builtin_prefetch(codes.data() + (at + kAhead * k) * width + byte);
+      return at;
+    };
+    Factor factor{rows, operand_type(problem_),
+                  [&codes, start](Index row, Index first, std::span<double> values) {
+                    codes.read(start(row, first, values.size()), values);
+                  }};
+    if (codes.dtype() == factor.type && is_fp8(factor.type)) {
+      factor.fp8_bytes = [&codes, start](Index row, Index first, std::span<std::byte> bytes) {
+        codes.read_bits(start(row, first, bytes.size()), std::ssize(bytes), bytes.data());
+      };
+    }
+    return factor;
   }
 
   [[nodiscard]] Factor rows_of_a(Index first_row, Index rows) const {
@@ -110,6 +136,7 @@ class Tiles {
   std::vector<Index> offsets_;
   Index width_;
   std::vector<Index> first_band_{0};  // by expert
+  bool has_corner_ = false;
 };
 
 }  // namespace

@@ -1,11 +1,14 @@
 // The product's rule both ways: bit models of matrix units pass, and errors a little larger do not.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "detection/gemm/units.h"
 #include "kassay/reference/cases/random.h"
 #include "kassay/reference/catalogue.h"
+#include "kassay/reference/error/gemm/factor.h"
+#include "kassay/reference/formats/codec.h"
 #include "support/oracles.h"
 
 namespace kassay::test {
@@ -69,6 +72,33 @@ class Experiment {
 };
 
 }  // namespace
+
+TEST_CASE("the bytes of fp8 codes say what their values do") {
+  for (const DType type : {DType::E4M3FN, DType::E4M3FNUZ, DType::E5M2, DType::E5M2FNUZ}) {
+    for (int code = 0; code < 256; ++code) {
+      INFO(name_of(type), " ", code);
+      std::vector<std::byte> bytes(code % 2 == 0 ? gemm::kChunk : 37, static_cast<std::byte>(code));
+      if (code % 3 == 0) bytes[5] = std::byte{0x49};
+      std::vector<double> values(bytes.size());
+      decode(type, bytes.data(), values);
+      if (!std::isfinite(values[0])) continue;
+      const auto read = [&](bool as_bytes) {
+        gemm::Factor factor{1, type,
+                            [&](Index, Index, std::span<double> to) { decode(type, bytes.data(), to); }};
+        if (as_bytes)
+          factor.fp8_bytes = [&](Index, Index, std::span<std::byte> to) {
+            std::ranges::copy(bytes, to.begin());
+          };
+        std::vector<float> magnitudes(gemm::kChunk);
+        gemm::RowFacts row;
+        const gemm::ChunkFacts chunk = gemm::read_chunk(factor, 0, 0, values, magnitudes.data(), row);
+        return std::pair(magnitudes, std::array{chunk.unit, chunk.norm2, chunk.norm4, row.nonzeros, row.step,
+                                                row.code_width});
+      };
+      CHECK((read(true) == read(false)));
+    }
+  }
+}
 
 TEST_CASE("the bit models err as an H100 does, and the verdict tells them apart") {
   struct Figure {

@@ -1,6 +1,7 @@
 // One side of a matrix product, read a chunk of k at a time, and what its rows say about the errors.
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <span>
 
@@ -20,6 +21,8 @@ struct Factor {
   Read codes;
   Read scales;      // by block; empty if there are none
   Index block = 0;  // the codes that share a scale; 0 for the whole row
+  // The codes again, if they are stored as fp8.
+  std::function<void(Index row, Index first, std::span<std::byte> bytes)> fp8_bytes;
 };
 
 // Of a whole row.
@@ -42,6 +45,7 @@ struct ChunkFacts {
   double smooth;  // 1 if each sign follows from those before it, 0 if no more do than by chance
 };
 
+inline bool is_fp8(DType type) { return bytes_of(type) == 1 && format_of(type).fraction_bits > 1; }
 inline bool is_hopper_fp8(DType type) { return type == DType::E4M3FN || type == DType::E5M2; }
 
 // Fills `values` and `magnitudes` from column `first` on, and adds the chunk to `facts`.
@@ -49,6 +53,10 @@ ChunkFacts read_chunk(const Factor& factor, Index row, Index first, std::span<do
                       float* magnitudes, RowFacts& facts);
 
 // The largest power of two that divides x; infinity for 0.
-double lowest_bit(double x);
+inline double lowest_bit(double x) {
+  const auto bits = std::bit_cast<std::uint64_t>(std::fabs(x));
+  const double rest = bits << 12 == 0 ? 0 : std::bit_cast<double>(bits & (bits - 1));
+  return x == 0 ? kInfinity : std::fabs(x) - rest;
+}
 
 }  // namespace kassay::gemm

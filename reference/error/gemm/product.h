@@ -43,26 +43,18 @@ class MatrixProduct {
   [[nodiscard]] Value row(Index row, std::span<const double> bias, std::span<const double> stored);
 
  private:
-  struct Element;
-  struct Error;
+  struct Row;
 
-  [[nodiscard]] Error in_fp32_sums(const Element& x) const;
-  [[nodiscard]] Error in_13_bits(const Element& x) const;
-  [[nodiscard]] Error of_rounded_factors(const Element& x) const;
-  [[nodiscard]] Error of_rounded_partials(const Element& x) const;
-  [[nodiscard]] double flushed_part(const Element& x) const;
-  [[nodiscard]] std::pair<Interval, Noise> answer(const Element& x) const;
-  [[nodiscard]] Interval with_bias(Interval sum, double bias) const;
-  void question_losses(Index row, std::span<const double> bias, std::span<const double> stored,
+  void question_losses(Index row, const Row& elements, const double* leans, std::span<const double> stored,
                        Fields& bounds);
 
   Arithmetic arithmetic_;
   Accumulator accumulator_;  // as far as it applies
   TermSums sums_;
   std::optional<FastSums> in_order_;
-  Index columns_;
-  double per_chunk_, root_per_chunk_;  // 1 over the number of chunks, and its root
-  double steps_;                       // of a matrix unit
+  std::vector<double> no_bias_;
+  double per_chunk_;  // 1 over the number of chunks
+  double steps_;      // of a matrix unit
   double factor_error_;
   bool flushes_factors_;
 };

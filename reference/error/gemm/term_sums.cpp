@@ -14,8 +14,8 @@ namespace {
 // data the deviation is then about twice that of a bit model of the unit.
 constexpr double kPeakGain = 1.5;
 
-// The magnitudes are rounded to fp32, and multiplied and added in it.
-constexpr double kSizeMargin = 1 + roundings(kChunk + 4);
+// Each magnitude is rounded to fp32 up to four times, and they are multiplied and added in it.
+constexpr double kSizeMargin = 1 + roundings(kChunk + 8);
 
 // Normal values have 3. Up to this, the product of two rows' norms is within a few times their Σ|ab|.
 constexpr double kMostKurtosis = 32;
@@ -69,7 +69,12 @@ struct TermSums::Chunk {
 };
 
 TermSums::TermSums(const Factor& a, const Factor& b, Index k, bool closely)
-    : a_(a.rows), b_(b.rows), pitch_(pitch_for(a.rows)), fields_(kFields, b.rows * pitch_) {
+    : a_(a.rows),
+      b_(b.rows),
+      pitch_(pitch_for(a.rows)),
+      fields_(kFields, b.rows * pitch_),
+      of_b_(kRowFacts, b.rows),
+      rows_(kFields, kRowsAtOnce * pitch_for(b.rows)) {
   for (int field = 0; field < kFields; ++field) std::fill_n(fields_[field], b.rows * pitch_, 0);
   Chunk chunk(pitch_, b.rows);
   for (Index first = 0; first < k; first += kChunk) {
@@ -80,6 +85,23 @@ TermSums::TermSums(const Factor& a, const Factor& b, Index k, bool closely)
     if (!by_norms) multiply_magnitudes(count, chunk);
     add(chunk, by_norms);
   }
+  for (Index row = 0; row < b.rows; ++row) {
+    const auto members = std::bit_cast<std::array<double, kRowFacts>>(b_[row]);
+    for (int member = 0; member < kRowFacts; ++member) of_b_[member][row] = members[member];
+  }
+}
+
+TermSums::Row TermSums::row(Index row_of_a) {
+  const Index top = row_of_a - row_of_a % kRowsAtOnce, columns = std::ssize(b_), pitch = pitch_for(columns);
+  const Index rows = std::min(kRowsAtOnce, std::ssize(a_) - top);
+  Row row{a_[row_of_a]};
+  for (int field = 0; field < kFields; ++field) {
+    if (top != top_) transpose<double>({fields_[field] + top, columns, rows, pitch_}, rows_[field], pitch);
+    row.terms[field] = rows_[field] + (row_of_a - top) * pitch;
+  }
+  top_ = top;
+  for (int member = 0; member < kRowFacts; ++member) row.of_b[member] = of_b_[member];
+  return row;
 }
 
 bool TermSums::read(const Factor& a, const Factor& b, Span columns, Chunk& chunk) {

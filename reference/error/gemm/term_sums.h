@@ -2,6 +2,7 @@
 // come from the rows' norms, or from a product in fp32 where the norms would say too little.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "kassay/reference/error/fields.h"
@@ -20,20 +21,33 @@ struct Terms {
 };
 
 class TermSums {
+  enum Field : std::uint8_t { kSum, kSize, kLeast, kMost, kSquares, kPeaks, kSmooth, kFields };
+  static constexpr int kRowFacts = sizeof(RowFacts) / sizeof(double);
+
  public:
   // `closely` asks for the product of the magnitudes everywhere.
   TermSums(const Factor& a, const Factor& b, Index k, bool closely);
 
-  [[nodiscard]] Terms at(Index row_of_a, Index row_of_b) const {
-    const Index i = row_of_b * pitch_ + row_of_a;
-    return {fields_[kSum][i],     fields_[kSize][i],  fields_[kMost][i] - fields_[kLeast][i],
-            fields_[kSquares][i], fields_[kPeaks][i], fields_[kSmooth][i]};
-  }
-  [[nodiscard]] const RowFacts& a(Index row) const { return a_[row]; }
-  [[nodiscard]] const RowFacts& b(Index row) const { return b_[row]; }
+  // One row of a with every row of b. Each member is an array, for vector loops.
+  struct Row {
+    RowFacts a;
+    std::array<const double*, kFields> terms;
+    std::array<const double*, kRowFacts> of_b;
+
+    [[nodiscard]] Terms at(Index j) const {
+      return {terms[kSum][j],     terms[kSize][j],  terms[kMost][j] - terms[kLeast][j],
+              terms[kSquares][j], terms[kPeaks][j], terms[kSmooth][j]};
+    }
+    [[nodiscard]] RowFacts b(Index j) const {
+      return {of_b[0][j], of_b[1][j], of_b[2][j], of_b[3][j], of_b[4][j],
+              of_b[5][j], of_b[6][j], of_b[7][j], of_b[8][j]};
+    }
+  };
+
+  // Valid until the next call.
+  [[nodiscard]] Row row(Index row_of_a);
 
  private:
-  enum Field : std::uint8_t { kSum, kSize, kLeast, kMost, kSquares, kPeaks, kSmooth, kFields };
   struct Chunk;
 
   // Whether every row of the chunk is even enough for its norms to serve.
@@ -45,6 +59,9 @@ class TermSums {
   // The tile is held transposed, so that b, which in decoding is nearly all of the data, is used as it lies.
   Index pitch_;
   Fields fields_;
+  Fields of_b_;  // the members of b_
+  Fields rows_;  // a few rows of fields_, from top_ on, turned back
+  Index top_ = -1;
 };
 
 }  // namespace kassay::gemm
