@@ -59,10 +59,10 @@ void list_plain(CaseList& list) {
            "bf16/m=5,n=40,k=96,stride.a=288/normal", "bf16/m=5,n=40,k=96,stride.b=128,offset.y=2/normal",
            "f16/m=5,n=40,k=96,stride.y=120,offset.b=4/normal", "bf16/m=5,n=40,k=96,calls=3,graph=1/normal"});
   // One row, two rows and many tiles have their own paths. A kernel with no bias meets every pattern too.
-  add_all(
-      list, Suite::Smoke, "edge",
-      {"bf16/m=1,n=20,k=4200,with=bias/normal", "f16/m=2,n=36,k=1100/normal", "bf16/m=130,n=264,k=16/normal",
-       "f16/m=5,n=12,k=2056/integers", "f16/m=5,n=10,k=1024/constant", "f16/m=11,n=17,k=136/zeros"});
+  add_all(list, Suite::Smoke, "edge",
+          {"bf16/m=1,n=20,k=4200,with=bias/normal", "f16/m=2,n=36,k=1100/normal",
+           "bf16/m=130,n=264,k=16/normal", "f16/m=5,n=12,k=2056/integers", "f16/m=5,n=10,k=1024/constant",
+           "f16/m=11,n=17,k=136/zeros", "bf16/m=66,n=72,k=264/normal"});
   add_all(list, Suite::Standard, "typical",
           {"bf16/m=1,n=4096,k=4096/normal", "bf16/m=32,n=2112,k=7168/normal",
            "f16/m=512,n=1024,k=2048,with=bias/normal"});
@@ -120,6 +120,11 @@ void list_scaled(CaseList& list) {
            "bf16-e4m3fn/m=3,n=24,k=256,a_block_k=128,b_block_n=1,b_block_k=32/normal",
            with("bf16-e4m3fn/m=1,n=40,k=1040,with=bias", kByToken),
            with("bf16-e4m3fn/m=1,n=16,k=4224", kByBlock), with("bf16-e2m1/m=2,n=16,k=2112", kMx)});
+  // Shapes that cuBLAS takes, and many rows in several aligned steps.
+  add_all(
+      list, Suite::Smoke, "edge",
+      {with("bf16-e4m3fn/m=4,n=144,k=512", kByBlock), with("f16-e4m3fn/m=7,n=32,k=272,with=bias", kByTensor),
+       with("bf16-e4m3fn/m=68,n=80,k=272", kByBlock), with("bf16-i8/m=17,n=24,k=136", kByToken)});
   add_all(list, Suite::Standard, "typical",
           {with("bf16-e4m3fn/m=1,n=2112,k=7168", kByBlock), with("bf16-e4m3fn/m=256,n=1024,k=4096", kByToken),
            with("bf16-i8/m=32,n=2048,k=4096", kByToken), with("bf16-e2m1/m=32,n=2880,k=2880", kMx),

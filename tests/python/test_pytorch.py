@@ -69,6 +69,13 @@ def verify_adapter(adapter, *selection):
     return json.loads(result.stdout)
 
 
+def test_pytorchs_products_pass_or_are_declined():
+    report = verify_adapter("pytorch_gemm.py:FP32_REDUCTION")
+    assert report["summary"]["failed"] == 0
+    passed = {case["op"] for case in report["cases"] if case["status"] == "pass"}
+    assert passed == {"gemm", "gemm_scaled", "gemm_grouped"}
+
+
 def test_eager_pytorch_passes_but_for_its_gelu_near_infinity():
     report = verify_adapter("pytorch_eager.py")
     findings = {(case["op"], finding["test"]) for case in report["cases"] for finding in case["findings"]}
