@@ -221,12 +221,129 @@ std::vector<NarrowFault> allreduce_faults() {
            {"y", 0.5F}}};
 }
 
+std::vector<NarrowFault> quant_faults() {
+  const auto has_layout = [](S s, const char* layout) {
+    return s.problem.parameters.word("scale_layout") == layout;
+  };
+  return {{"ROCm/aiter#2900",
+           "quant_group",
+           [=](S s) {
+             return s.is(E2M1, "Q") && has_layout(s, "32x8") && s.dim("n") % 256 != 0 && s.dim("m") > 32;
+           },
+           {"q", -1}},
+          {"meta-pytorch/MSLK#339",
+           "quant_nvfp4",
+           [=](S s) { return has_layout(s, "128x4") && s.dim("n") % 64 != 0 && s.dim("m") > 1; },
+           {"q", -1}},
+          {"sgl-project/sglang#8543",
+           "silu_and_mul_quant_group",
+           [](S s) { return s.is(E4M3FN, "Q") && s.dim("n") == 1368; },
+           {"q", 0, [](Call, Index, Index column) { return column >= 1360; }}}};
+}
+
+std::vector<NarrowFault> gemm_faults() {
+  const auto block = [](S s) { return s.parameter("b_block_k"); };
+  return {{"intel/llm-scaler#373",
+           "gemm_scaled",
+           [](S s) { return s.is(F16) && s.is(E4M3FN, "Q") && s.dim("m") > 64; },
+           {"y", kToNaN, [](Call, Index row, Index) { return row >= 64; }}},
+          {"flashinfer-ai/flashinfer#4409",
+           "gemm_scaled",
+           [=](S s) { return s.is(E4M3FN, "Q") && block(s) == 128 && s.dim("m") <= 32; },
+           {"y", 2, [](Call, Index row, Index) { return row == 0; }}},
+          {"ml-explore/mlx#3912",
+           "gemm_scaled",
+           [=](S s) { return s.is(E2M1, "Q") && block(s) == 16 && s.dim("k") % 32 == 16 && s.dim("m") > 32; },
+           {"y", 2}},
+          {"ml-explore/mlx#3762",
+           "gemm_scaled",
+           [=](S s) { return s.is(E2M1, "Q") && block(s) == 32 && s.dim("m") == 1 && s.dim("n") < 8; },
+           {"y", 127}},
+          {"deepseek-ai/DeepGEMM#268",
+           "gemm_grouped",
+           [=](S s) { return s.is(E4M3FN, "Q") && block(s) == 128 && s.dim("m") < 64; },
+           {"y", 2}},
+          {"ROCm/aiter#2567",
+           "gemm",
+           [](S s) { return s.is(BF16) && s.dim("k") == 7168 && s.dim("m") > 64 && s.dim("m") <= 96; },
+           {"y", kToNaN, [](Call, Index row, Index) { return row >= 64; }}},
+          {"vllm-project/vllm#33762",
+           "gemm",
+           [](S s) {
+             return s.is(BF16) && s.problem.has("bias") && s.dim("m") <= 4 && s.dim("n") % 2 == 1;
+           },
+           {"y", 2}}};
+}
+
+std::vector<NarrowFault> attention_faults() {
+  const auto group = [](S s) { return s.dim("Hq") / s.dim("Hkv"); };
+  const auto has_keys = [](S s, Index least, Index most) {
+    return std::ranges::any_of(s.problem.input("kv_lens").integers(),
+                               [=](Index keys) { return keys >= least && keys <= most; });
+  };
+  constexpr Index kAny = Index{1} << 30;
+  return {{"ROCm/ATOM#2211",
+           "attention_paged",
+           [=](S s) { return s.is(E4M3FN, "k_cache") && group(s) == 16 && has_keys(s, 241, 255); },
+           {"out", kToNaN}},
+          {"local-inference-lab/b12x#24",
+           "attention_paged",
+           [=](S s) { return group(s) > 8 && s.placement.graph; },
+           {"out", kToNaN}},
+          {"gittensor-ai-lab/sparkinfer#330",
+           "attention_paged",
+           [=](S s) { return s.dim("D") == 256 && group(s) == 8 && has_keys(s, 8192, kAny); },
+           {"out", kToNaN}},
+          {"EricLBuehler/mistral.rs#2094",
+           "attention_paged",
+           [=](S s) {
+             return s.parameter("window") == 512 && s.dim("tokens") == s.dim("B") && has_keys(s, 513, kAny);
+           },
+           {"out", -1}},
+          {"flashinfer-ai/flashinfer#4347",
+           "attention_paged",
+           [=](S s) { return s.is(BF16) && s.dim("page_size") > 128 && has_keys(s, 129, kAny); },
+           {"out", -1}}};
+}
+
+std::vector<NarrowFault> layer_faults() {
+  const auto scores_by = [](S s, const char* scoring) {
+    return s.problem.parameters.word("scoring") == scoring;
+  };
+  return {{"vllm-project/vllm#57681",
+           "rope",
+           [](S s) {
+             return s.dim("R") < s.dim("D") && s.parameter("interleaved") == 0 &&
+                    s.dim("tokens") * s.dim("H") >= 10240;
+           },
+           {"y", kToNaN}},
+          {"vllm-project/vllm-ascend#12733",
+           "rope",
+           [](S s) { return s.is(BF16) && s.dim("R") == 192 && s.parameter("interleaved") == 0; },
+           {"y", -1}},
+          {"kekzl/imp#2056",
+           "moe_route",
+           [=](S s) { return s.dim("E") > 256 && scores_by(s, "softmax"); },
+           {"weights", 2}},
+          {"MetaX-MACA/vLLM-metax#269",
+           "moe_route",
+           [=](S s) {
+             return s.dim("E") == 128 && s.dim("k") == 8 && scores_by(s, "sigmoid") && !s.problem.has("bias");
+           },
+           {"weights", 2}},
+          {"mirage-project/mirage#664",
+           "moe_route",
+           [=](S s) { return s.dim("E") == 256 && scores_by(s, "softmax") && s.dim("tokens") % 2 == 1; },
+           {"weights", kToNaN}}};
+}
+
 }  // namespace
 
 std::vector<NarrowFault> narrow_faults() {
   std::vector<NarrowFault> all;
   for (const auto& more :
-       {activation_faults(), norm_faults(), mla_faults(), ssm_faults(), allreduce_faults()})
+       {activation_faults(), norm_faults(), quant_faults(), gemm_faults(), attention_faults(), mla_faults(),
+        ssm_faults(), allreduce_faults(), layer_faults()})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }
