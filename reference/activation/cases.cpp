@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include "kassay/reference/activation/inputs.h"
-#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::activation {
 namespace {
@@ -33,23 +34,20 @@ void list_fp8_cases(CaseList& list) {
   list.add(Suite::Smoke, "edge", "f16-e4m3fn/m=3,n=64,offset.scale=1/normal");
 }
 
-// Feed-forward widths of dense layers and of experts, whole and over 2 to 8 GPUs.
-Axis widths(const Op& op) {
-  const Axis::Group rarer =
-      levels("n", {96,   192,  352,  384,  704,  1024,  1376,  1440,  2752,  3420,  4608, 4864,
-                   5504, 6912, 8960, 9216, 9472, 12288, 13824, 18944, 21504, 25600, 28672});
-  if (!is_gated(op))
-    return {Axis::Role::Model, {levels("n", {768, 3072, 4304}), levels("n", {5120, 16384})}, rarer};
-  return {Axis::Role::Model,
-          {levels("n", {256, 512, 768, 1408, 1536}), levels("n", {1792, 2048, 2368, 2880, 3584, 4096}),
-           levels("n", {7168, 8192, 11008, 14336})},
-          rarer};
+Widths widths_of(const Op& op) {
+  if (!is_gated(op)) return ungated_widths();
+  return op.name.starts_with("gelu") ? geglu_widths() : swiglu_widths();
 }
 
 void list(CaseList& list) {
   const Op& op = list.op();
   list.vary(axis_of(Axis::Role::Batch, {"m=9"}));
-  list.vary(widths(op));
+  Axis widths = widths_of(op).axis();
+  // One kernel often serves every activation.
+  if (!op.name.ends_with("silu_and_mul")) {
+    for (const std::string& width : swiglu_widths().all) widths.rarer.push_back(width);
+  }
+  list.vary(widths);
   std::size_t turn = 0;
   const auto add = [&](Suite suite, const char* tag, const std::string& rest) {
     for (const std::string& dtypes : dtype_parts(op, turn++)) list.add(suite, tag, dtypes + "/" + rest);
@@ -94,6 +92,7 @@ void list(CaseList& list) {
   add(Suite::Standard, "edge", "m=257,n=4100/magnitudes");
   add_one(Suite::Standard, "edge", "m=65537,n=8/normal");
   add_one(Suite::Standard, "edge", "m=512,n=4096,calls=12/normal");
+  sweep_rows(list, widths_of(op), {is_scaled(op) ? "-e4m3fn,/outliers" : "/outliers"});
 
   for (const int m : {65535, 65536, 65537}) add_one(Suite::Full, "huge", fmt::format("m={},n=9/normal", m));
   for (const char* tensor : {"x", "y"}) {
@@ -111,9 +110,9 @@ void list(CaseList& list) {
 void list_clamped(CaseList& list) {
   list.vary(axis_of(Axis::Role::Batch, {"m=9"}));
   // The experts of gpt-oss and of DeepSeek, whole and over 2 to 8 GPUs.
-  list.vary({Axis::Role::Model,
-             {levels("n", {256, 360, 512, 720}), levels("n", {1440, 2048, 2880, 3072})},
-             levels("n", {384, 768, 1024, 1536, 4096})});
+  const Widths widths{levels("n", {256, 360, 384, 512, 720, 768, 1024, 1440, 1536, 2048, 2880, 3072}),
+                      levels("n", {360, 720, 2880})};
+  list.vary(widths.axis());
   const std::string deepseek = "alpha=1,limit=10,addend=0,interleaved=0";
   for (const char* dtype : {"bf16", "f16", "f32"})
     list.add(Suite::Smoke, "typical", fmt::format("{}/m=4,n=2880/normal", dtype));
@@ -152,6 +151,7 @@ void list_clamped(CaseList& list) {
   }
   list.add(Suite::Standard, "edge", "f16/m=65537,n=8/normal");
   list.add(Suite::Standard, "edge", "bf16/m=64,n=2880,calls=12/normal");
+  sweep_rows(list, widths, {"", "interleaved=0"});
 
   for (const int m : {65535, 65536, 65537})
     list.add(Suite::Full, "huge", fmt::format("bf16/m={},n=9/normal", m));

@@ -53,6 +53,15 @@ Halves halves(const CaseBuilder& b) {
     };
     return {spread(g), spread(u), -scale};
   }
+  if (b.pattern() == "outliers") {
+    const auto tailed = [](Random random) {
+      return [=](Index i) {
+        const Index doublings = random.fork(0).below(i, 32);
+        return random.normal(i) * (doublings < 5 ? static_cast<double>(4 << doublings) : 2);
+      };
+    };
+    return {tailed(g), tailed(u), scale};
+  }
   if (b.pattern() == "specials") {
     const auto sprinkled = [t](Random random) {
       return [=](Index i) {
@@ -112,7 +121,8 @@ void add_inputs(Op& op) {
       {"every", "Each finite code of T in turn.", "range"},
       {"magnitudes", "Each run of 16 values has its own power of two, over all of T.", "range"},
       {"specials", "NaN, infinities, zeros and extremes among normal values.", "specials"},
-      {"nonfinite", "Each NaN and infinity code of T in turn.", "specials"}};
+      {"nonfinite", "Each NaN and infinity code of T in turn.", "specials"},
+      {"outliers", "Normal values, of which one in six is up to 32 times as large."}};
   if (is_scaled(op))
     op.patterns.push_back({"ties", "Each fp8 code, each tie and its neighbours, and overflow."});
   if (is_clamped(op))

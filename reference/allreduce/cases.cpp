@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::allreduce {
 namespace {
@@ -198,12 +198,22 @@ void list_quantiser_cases(DTypeTurns& cases) {
 
 void declare_axes(CaseList& list) {
   list.vary({Axis::Role::Model,
-             {{"ranks=2"}, {"ranks=4"}, {"ranks=8"}, {"ranks=1", "ranks=6"}},
+             {{"ranks=2"}, {"ranks=8"}, {"ranks=4", "ranks=1", "ranks=4", "ranks=6"}},
              levels("ranks", {1, 3, 5, 7})});
   list.vary(axis_of(Axis::Role::Batch, {"m=5"}));
-  list.vary(hidden_sizes());
+  list.vary(hidden_widths().axis());
   if (list.op().find_tensor("q") != nullptr)
     list.vary(axis_of(Axis::Role::Option, {"", "qmax=112"}));  // It fits every Q.
+}
+
+// Libraries choose an algorithm by the ranks and the bytes, and fused kernels a tile by the width.
+void sweep_messages(CaseList& list) {
+  const Axis::Group ranks = levels("ranks", {2, 4, 8}), rows = levels("m", {1, 3, 4, 8});
+  const Axis::Group codes = list.op().slots.size() > 1 ? Axis::Group{"-e4m3fn", "-i8"} : Axis::Group{""};
+  sweep(list, {{"bf16"}, ranks, hidden_widths().common}, {rows, codes});
+  sweep(list, {{"f16"}, hidden_widths().common}, {ranks, rows, codes});
+  // Just past 128 KiB, 256 KiB, 512 KiB and 1 MiB.
+  sweep(list, {halves(), ranks, levels("m", {17, 33, 65, 129}), {"n=4096"}}, {codes});
 }
 
 }  // namespace
@@ -222,6 +232,7 @@ void list_family_cases(CaseList& list) {
   list_layouts(cases);
   list_races(cases);
   list_large(cases);
+  sweep_messages(list);
 }
 
 }  // namespace kassay::allreduce

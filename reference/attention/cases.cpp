@@ -3,6 +3,9 @@
 
 #include <fmt/core.h>
 
+#include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
+
 namespace kassay::attention {
 namespace {
 
@@ -17,15 +20,47 @@ void keep_at_default(CaseList& list, std::initializer_list<const char*> settings
   for (const char* setting : settings) list.vary(axis_of(Role::Option, {setting}));
 }
 
+// Query heads for each key head, as from Llama 2 to Llama 3.1 405B. Kernels pack them into a tile's rows.
+Axis::Group head_groups(const std::vector<Index>& sizes = {1, 2, 3, 4, 5, 6, 7, 8, 12, 16}) {
+  Axis::Group all;
+  for (const Index size : sizes)
+    all.push_back(fmt::format("heads={},kv_heads={}", size * (size < 8 ? 2 : 1), size < 8 ? 2 : 1));
+  return all;
+}
+
+Axis::Group usual_dims() { return levels("dim", {64, 128, 256}); }
+
+// `decode` and `prefill` are small batches. Kernels are built for each width of a head, and often each group.
+void sweep_heads(CaseList& list, const std::string& decode, const std::string& prefill) {
+  sweep(list, {head_groups(), usual_dims(), {decode}}, {halves()});
+  sweep(list, {head_groups(), {prefill}}, {halves(), usual_dims()});
+  sweep(list, {halves(), levels("dim", {32, 72, 80, 96, 112, 120, 160, 192, 512})},
+        {{decode, prefill}, head_groups({1, 4})});
+  // Long rows are split, and their splits are planned before a graph is captured.
+  sweep(list, {levels("heads", {1, 4, 8, 16}), usual_dims(), {"kv_heads=1,q=1,kv=8200,/needle"}}, {halves()});
+  sweep(list, {head_groups({1, 4, 8, 16}), {"dim=128,q=1,kv=641,calls=2,graph=1"}}, {halves()});
+  // Speculative tokens, then prefills.
+  sweep(list, {levels("q", {2, 4, 8, 16, 33, 65, 129}), {"kv=300,causal=1,/needle", "kv=577,causal=0"}},
+        {halves(), usual_dims(), head_groups({1, 4, 8})});
+  for (const Index window : {128, 512, 1024, 2048}) {
+    sweep(list, {{fmt::format("kv={},causal=1,window={},/needle", window + 131, window)}, {"q=1", "q=35"}},
+          {halves(), usual_dims(), head_groups({2, 8})});
+  }
+}
+
 void declare_grouped_axes(CaseList& list, const Axis::Group& batches) {
   // Llama 3 and Qwen2; SmolLM2 and gpt-oss; Gemma, Phi-3 and DeepSeek's prefill. Some are split over GPUs.
+  Axis::Group rarer{"heads=4,dim=80", "heads=16,kv_heads=1,dim=32", "heads=8,kv_heads=1,dim=512"};
+  for (const std::string& group : head_groups()) {
+    for (const std::string& dim : usual_dims()) rarer.push_back(fmt::format("{},{}", group, dim));
+  }
   list.vary({Role::Model,
              {{"heads=32,kv_heads=8,dim=128", "heads=7,kv_heads=1,dim=128"},
               {"heads=9,kv_heads=3,dim=64", "heads=16,kv_heads=2,dim=64"},
               {"heads=8,kv_heads=4,dim=256", "heads=4,dim=96", "heads=4,dim=192,v_dim=128"}},
-             {"heads=4,dim=80", "heads=12,kv_heads=2,dim=128", "heads=16,kv_heads=1,dim=32"}});
+             rarer});
   list.vary(axis_of(Role::Batch, batches));
-  list.vary({Role::Option, {{""}, levels("window", {32, 17})}, levels("window", {1, 128})});
+  list.vary({Role::Option, {{""}, levels("window", {32, 17})}, levels("window", {1, 128, 512, 1024})});
   keep_at_default(list, {"lse_base=e", "empty_row=-inf"});
 }
 
@@ -108,6 +143,7 @@ void list_dense_cases(CaseList& list) {
   }
   full.bf16("huge", "heads=2,kv_heads=1,dim=128,q=16384,kv=16384,causal=1/needle");
   full.bf16("huge", "batch=260,heads=8,dim=128,q=1,kv=8192/needle");
+  sweep_heads(list, "batch=2,q=1,kv=250", "q=67,kv=67,causal=1");
 }
 
 void list_paged_cases(CaseList& list) {
@@ -178,6 +214,15 @@ void list_paged_cases(CaseList& list) {
     full.either("huge", fmt::format("heads={},kv_heads=1,kv=19/normal", count));
     full.either("huge", fmt::format("heads=1,q={},kv=19,causal=0/normal", count));
   }
+
+  // One ragged batch has a sequence just short of each usual partition.
+  const std::string decode = "kv=1021+509+250+125+61+29+1";
+  sweep_heads(list, decode, "q=35+1+17,kv=35+130+100");
+  sweep(list, {head_groups({1, 4, 8, 16}), usual_dims(), {decode + "," + fp8}}, {halves()});
+  sweep(list, {halves(), levels("page", {1, 8, 32, 64, 128, 256, 512}), {decode + ",/needle"}},
+        {usual_dims(), head_groups({4, 8})});
+  sweep(list, {{"kv=70x33", "kv=40x65", "kv=20x129", "kv=9x257"}, {"dim=128"}},
+        {halves(), head_groups({1, 4, 8})});
 }
 
 void list_pair_cases(CaseList& list) {
@@ -213,6 +258,9 @@ void list_pair_cases(CaseList& list) {
   for (const char* tensor : {"out_a", "out_b", "out"})
     full.bf16("huge", fmt::format("tokens=6,stride.{}=1073741832/normal", tensor));
   full.bf16("huge", "tokens=131100,heads=128/normal");
+  sweep(list, {halves(), levels("v_dim", {32, 64, 80, 96, 128, 192, 256, 512})},
+        {levels("heads", {4, 12, 16, 40, 64})});
+  sweep(list, {token_steps("tokens")}, {halves(), levels("heads", {8, 16, 32}), {"", "/empty"}});
 }
 
 }  // namespace kassay::attention

@@ -207,6 +207,7 @@ void CaseList::add(Suite suite, const std::string& tag, const std::string& rest)
 void CaseList::add(Suite suite, const std::string& tag, Case c) {
   c.suite = suite;
   add_tag(c, tag);
+  if (tag == kCrossed) add_tag(c, "edge");
   if (ids_.insert(c.id()).second) cases_.push_back(std::move(c));
 }
 
@@ -221,10 +222,7 @@ std::vector<Case> list_cases(const Op& op, Suite suite) {
   std::ranges::transform(axes, plainest.begin(),
                          [](const Axis& axis) { return axis.groups.front().front(); });
   crossed.emplace_back(case_at(op, axes, plainest)).set("inner_stride", "2");
-  for (Case& c : crossed) {
-    add_tag(c, kCrossed);
-    list.add(Suite::Standard, "edge", std::move(c));
-  }
+  for (Case& c : crossed) list.add(Suite::Standard, kCrossed, std::move(c));
   return list.cases();
 }
 

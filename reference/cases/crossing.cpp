@@ -1,6 +1,7 @@
 #include "kassay/reference/cases/crossing.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <tuple>
 
@@ -9,38 +10,50 @@ namespace {
 
 constexpr Index kOpen = -1;
 
-// How often each group of one axis has yet to meet each group of a later one.
+// Which choices of one group from each of some axes have yet to meet.
 struct Table {
-  std::size_t first, second;
-  Index width;
-  std::vector<Index> needs;
+  std::vector<std::size_t> axes;
+  std::vector<Index> widths;
+  std::vector<bool> needs;
   Index total = 0;
 
-  // Null until both axes have a group.
-  Index* need_of(const std::vector<Index>& chosen) {
-    if (chosen[first] == kOpen || chosen[second] == kOpen) return nullptr;
-    return &needs[chosen[first] * width + chosen[second]];
+  // kOpen until all of its axes have a group, and if they have met.
+  [[nodiscard]] Index need_of(const std::vector<Index>& chosen) const {
+    Index at = 0;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      if (chosen[axes[i]] == kOpen || chosen[axes[i]] >= widths[i]) return kOpen;
+      at = at * widths[i] + chosen[axes[i]];
+    }
+    return needs[at] ? at : kOpen;
   }
 };
 
-Table make_table(const std::vector<Axis>& axes, std::size_t first, std::size_t second) {
-  Table table{first, second, std::ssize(axes[second].groups)};
-  for (std::size_t row = 0; row < axes[first].groups.size(); ++row) {
-    const bool meets_each_size = first == 0 && row < 2 && axes[second].role == Axis::Role::Model;
-    for (const Axis::Group& group : axes[second].groups)
-      table.total += table.needs.emplace_back(meets_each_size ? std::ssize(group) : 1);
-  }
-  return table;
+Table make_table(std::vector<std::size_t> axes, std::vector<Index> widths) {
+  const Index total = std::accumulate(widths.begin(), widths.end(), Index{1}, std::multiplies());
+  return {std::move(axes), std::move(widths), std::vector(total, true), total};
 }
 
-// Greedy: each case starts from a pair of the two axes that lack the most, and adds the groups that help
+std::vector<Table> tables_for(const std::vector<Axis>& axes) {
+  constexpr Index kShortPair = 10;
+  const auto width = [&](std::size_t axis) { return std::ssize(axes[axis].groups); };
+  const auto is_model = [&](std::size_t axis) { return axes[axis].role == Axis::Role::Model; };
+  std::vector<Table> tables;
+  for (std::size_t b = 0; b < axes.size(); ++b) {
+    for (std::size_t a = 0; a < b; ++a) {
+      tables.push_back(make_table({a, b}, {width(a), width(b)}));
+      if (a > 0 && width(0) > 1 && (is_model(a) || is_model(b) || width(a) * width(b) <= kShortPair))
+        tables.push_back(make_table({0, a, b}, {2, width(a), width(b)}));
+    }
+  }
+  return tables;
+}
+
+// Greedy: each case starts from a need of the table that lacks the most, and adds the groups that help
 // most.
 class Crossing {
  public:
-  explicit Crossing(const std::vector<Axis>& axes) : axes_(axes), order_(axes.size()) {
-    for (std::size_t second = 0; second < axes.size(); ++second) {
-      for (std::size_t first = 0; first < second; ++first) tables_.push_back(make_table(axes, first, second));
-    }
+  explicit Crossing(const std::vector<Axis>& axes)
+      : axes_(axes), order_(axes.size()), tables_(tables_for(axes)) {
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::stable_sort(order_, std::greater(),
                              [&](std::size_t axis) { return axes[axis].groups.size(); });
@@ -50,17 +63,18 @@ class Crossing {
   std::vector<std::string> next() {
     const Table& neediest = *std::ranges::max_element(tables_, {}, &Table::total);
     if (neediest.total == 0) return {};
-    const Index pair = std::ranges::max_element(neediest.needs) - neediest.needs.begin();
+    Index need = std::find(neediest.needs.begin(), neediest.needs.end(), true) - neediest.needs.begin();
     std::vector<Index> chosen(axes_.size(), kOpen);
-    chosen[neediest.first] = pair / neediest.width;
-    chosen[neediest.second] = pair % neediest.width;
+    for (std::size_t i = neediest.axes.size(); i-- > 0; need /= neediest.widths[i])
+      chosen[neediest.axes[i]] = need % neediest.widths[i];
     for (const std::size_t axis : order_) {
       if (chosen[axis] == kOpen) chosen[axis] = best_group(axis, chosen);
     }
     for (Table& table : tables_) {
-      Index& need = *table.need_of(chosen);
-      table.total -= std::min<Index>(need, 1);
-      need -= std::min<Index>(need, 1);
+      const Index met = table.need_of(chosen);
+      if (met == kOpen) continue;
+      table.needs[met] = false;
+      --table.total;
     }
     std::vector<std::string> levels;
     for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
@@ -80,9 +94,7 @@ class Crossing {
     for (Index group = 0; group < std::ssize(axes_[axis].groups); ++group) {
       chosen[axis] = group;
       Index gain = 0;
-      for (Table& table : tables_) {
-        if (const Index* need = table.need_of(chosen); need != nullptr && *need > 0) gain += table.total;
-      }
+      for (const Table& table : tables_) gain += table.need_of(chosen) == kOpen ? 0 : table.total;
       merits.emplace_back(gain,
                           axes_[axis].role == Axis::Role::Option && group == 0 ? 1 : -uses_[{axis, group}]);
     }

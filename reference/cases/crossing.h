@@ -5,8 +5,9 @@
 
 namespace kassay {
 
-// Each group of each axis meets each group of every other. Kernels dispatch on the dtype and a model's size
-// together, so every such size meets the first two dtypes of the first slot as well.
+// Each group of each axis meets each group of every other. Kernels dispatch on the dtype and a model's sizes
+// together, so a pair with such sizes in it meets in both of the first slot's first two dtypes. So does a
+// pair of axes that are short enough to need no more cases for it.
 // The cases depend on the axes alone, so their ids last for as long as those do.
 std::vector<Case> crossed_cases(const Op& op, const std::vector<Axis>& axes);
 

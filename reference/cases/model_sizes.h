@@ -5,12 +5,27 @@
 
 namespace kassay {
 
-// Hidden sizes as n, which tensor parallelism leaves whole. 512 and 1536 are also DeepSeek's latent widths.
-inline Axis hidden_sizes() {
-  return {Axis::Role::Model,
-          {levels("n", {512, 768, 896, 1024, 1536}), levels("n", {2048, 2560, 2880, 3072, 3584, 4096}),
-           levels("n", {5120, 6144, 7168, 8192, 16384})},
-          levels("n", {576, 960, 1152, 1280, 2304, 3840, 4608, 5376, 6656, 12288, 18432})};
-}
+// The widths of rows, as n.
+struct Widths {
+  Axis::Group all;
+  Axis::Group common;  // of the models that are served most
+
+  // To cross: the common ones as narrow, middling and wide.
+  [[nodiscard]] Axis axis() const;
+};
+
+// Hidden sizes, which tensor parallelism leaves whole, and the ranks of latent attention.
+Widths hidden_widths();
+// Those of dense layers and of experts, whole and over 2, 4 and 8 GPUs, by the model's activation.
+Widths swiglu_widths();
+Widths geglu_widths();
+Widths ungated_widths();
+
+// Either side of the numbers of tokens at which kernels commonly take another tile or another path.
+Axis::Group token_steps(const std::string& setting);
+
+// For an op on m rows of n: each width with a few rows, each step of the rows, and each common width with
+// a prefill's rows. The `formats` take turns; they are levels as in sweep().
+void sweep_rows(CaseList& list, const Widths& widths, const Axis::Group& formats = {""});
 
 }  // namespace kassay

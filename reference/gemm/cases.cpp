@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::gemm {
 namespace {
@@ -30,11 +31,51 @@ std::string with(const char* start, const std::string& scales, const char* patte
 // Projections of real models, split over enough GPUs to keep the oracle quick.
 Axis projections() {
   return {Axis::Role::Model,
-          {{"n=576,k=1536", "n=896,k=896", "n=360,k=2880"}, {"n=256,k=7168", "n=384,k=4096", "n=256,k=3584"}},
+          {{"n=256,k=1536", "n=384,k=896", "n=360,k=720"}, {"n=64,k=7168", "n=128,k=4096", "n=128,k=2880"}},
           {"n=1536,k=576", "n=2880,k=2880", "n=2112,k=7168", "n=4096,k=1792", "n=1280,k=8192"}};
 }
 
 Axis scale_layouts() { return axis_of(Axis::Role::Batch, {kByToken, "b_block_n=0", kByBlock, kBy32, kBy16}); }
+
+// Real depths, under a slice of the weights that keeps the oracle quick.
+Axis::Group depths() {
+  return {"n=128,k=2048", "n=128,k=2880", "n=128,k=4096", "n=64,k=5120", "n=64,k=7168", "n=64,k=8192"};
+}
+
+// Each path for a number of rows has its own code for what fills no tile.
+Axis::Group ragged_weights() { return {"n=7,k=1040", "n=257,k=528"}; }
+
+// Kernels for one format take no other.
+Axis::Group formats() {
+  const auto format = [](const char* codes, const char* scales) {
+    return fmt::format("-{},{}", codes, scales);
+  };
+  return {format("e4m3fn", kByTensor), format("e4m3fn", kByToken), format("e4m3fn", kByBlock),
+          format("i8", kByToken),      format("e2m1", kMx),        format("e2m1", kNv)};
+}
+
+void sweep_plain(CaseList& list) {
+  sweep(list, {{"bf16"}, levels("m", {1, 4, 16, 32, 48, 65, 129}), depths()});
+  sweep(list, {{"f16"}, token_steps("m")}, {depths()});
+  sweep(list, {halves(), levels("m", {1, 2, 3, 4, 8, 33, 65}), {"", "with=bias"}}, {ragged_weights()});
+  sweep(list, {hidden_widths().all, {"k=256"}}, {halves(), levels("m", {3, 8, 17})});
+}
+
+void sweep_scaled(CaseList& list) {
+  sweep(list, {formats(), levels("m", {1, 4, 16, 32, 64, 128, 257})},
+        {halves(), depths(), {"", "with=bias"}});
+  sweep(list, {formats(), levels("m", {1, 33, 65}), ragged_weights()}, {halves(), {"", "with=bias"}});
+}
+
+void sweep_grouped(CaseList& list) {
+  Axis::Group all{"bf16,-bf16", "f16,-f16"};
+  for (const std::string& format : formats()) all.push_back("bf16,with=a_scale+b_scale," + format);
+  // Real counts of experts, from one token's choice to a prefill's.
+  const Axis::Group batches{"rows=0+1+0x5+1,n=128,k=1024", "rows=0x60+1x8+0x60,n=32,k=256",
+                            "rows=2x100+0x156,n=16,k=128", "rows=33+64+65+0+16,n=128,k=768",
+                            "rows=257+128+1,n=64,k=1408"};
+  sweep(list, {all, batches});
+}
 
 void list_plain(CaseList& list) {
   list.vary(axis_of(Axis::Role::Batch, {"m=9", "m=1", "m=17"}));
@@ -76,6 +117,7 @@ void list_plain(CaseList& list) {
           {"bf16/m=6,n=40,k=96,stride.a=1073741832/normal", "bf16/m=40,n=6,k=96,stride.b=1073741832/normal",
            "bf16/m=6,n=40,k=96,stride.y=1073741832/normal", "bf16/m=8388737,n=8,k=16/normal",
            "bf16/m=1,n=8388737,k=16/normal", "bf16/m=32769,n=65536,k=16/normal"});
+  sweep_plain(list);
 }
 
 void list_scaled(CaseList& list) {
@@ -141,6 +183,7 @@ void list_scaled(CaseList& list) {
            with("bf16-e4m3fn/m=40,n=6,k=96,stride.b=1073741840", kByToken),
            with("bf16-e4m3fn/m=6,n=40,k=96,stride.y=1073741832", kByToken),
            with("bf16-i8/m=8388737,n=16,k=16", kByToken)});
+  sweep_scaled(list);
 }
 
 void list_grouped(CaseList& list) {
@@ -149,7 +192,7 @@ void list_grouped(CaseList& list) {
   };
   list.vary(axis_of(Axis::Role::Batch, {"rows=5+0+9", "rows=0+1+17+0"}));
   list.vary({Axis::Role::Model,
-             {{"n=192,k=2048", "n=360,k=2880", "n=64,k=7168"}, {"n=2048,k=96", "n=1024,k=256"}},
+             {{"n=64,k=2048", "n=40,k=2880", "n=16,k=7168"}, {"n=1024,k=96", "n=360,k=256"}},
              {"n=1536,k=2048", "n=7168,k=256", "n=1792,k=4096"}});
   list.vary(scale_layouts());
   add_all(list, Suite::Smoke, "typical",
@@ -195,6 +238,7 @@ void list_grouped(CaseList& list) {
            "bf16-bf16/rows=2x3,n=24,k=96,stride.a=1073741832/normal",
            "bf16-bf16/rows=2x3,n=24,k=96,stride.y=1073741832/normal",
            "bf16-bf16/rows=1+8388737,n=8,k=16/normal"});
+  sweep_grouped(list);
 }
 
 }  // namespace

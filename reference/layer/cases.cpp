@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 #include "kassay/reference/layer/inputs.h"
 
 namespace kassay::layer {
@@ -22,12 +24,15 @@ void add_layouts(CaseList& list, const char* sizes, const std::vector<std::strin
 
 void list_rope(CaseList& list) {
   list.vary(axis_of(Role::Batch, {"tokens=9"}));
+  const Axis::Group head_widths{
+      "d=32",  "d=64",      "d=72",      "d=80",      "d=96",       "d=128",      "d=192",      "d=256",
+      "d=512", "d=64,r=16", "d=80,r=32", "d=96,r=24", "d=128,r=64", "d=128,r=96", "d=192,r=64", "d=256,r=64"};
   // Queries and keys, whole and over several GPUs; then DeepSeek's rotated part, and partial rotations.
   list.vary({Role::Model,
              {{"heads=32,d=128", "heads=8,d=128", "heads=28,d=128", "heads=1,d=128"},
               {"heads=9,d=64", "heads=128,d=64", "heads=32,d=96", "heads=16,d=256"},
               {"heads=32,d=80,r=32", "heads=12,d=128,r=64", "heads=16,d=256,r=64"}},
-             {"heads=3,d=64", "heads=64,d=64", "heads=5,d=128", "heads=64,d=96,r=24", "heads=16,d=72"}});
+             head_widths});
 
   add_all(list, Suite::Smoke, "typical",
           {"bf16/tokens=9,heads=4,d=128/normal", "f16/tokens=19,heads=9,d=64/normal",
@@ -61,16 +66,25 @@ void list_rope(CaseList& list) {
   add_all(list, Suite::Full, "huge",
           {"bf16/tokens=65535,heads=2,d=8/normal", "bf16/tokens=65536,heads=2,d=8/normal",
            "bf16/tokens=524289,heads=64,d=128/normal"});
+
+  const Axis::Group pairings{"", "interleaved=1"};
+  sweep(list, {halves(), head_widths, pairings}, {levels("heads", {1, 2, 4, 8, 12, 28, 32, 40, 64, 128})});
+  sweep(list, {token_steps("tokens")},
+        {halves(), pairings, {"d=128", "d=64", "d=128,r=64"}, levels("heads", {8, 32})});
+  // In a prefill a wave takes several heads.
+  sweep(list, {{"tokens=513,heads=32,context=1024"}, {"d=128", "d=128,r=64"}, pairings}, {halves()});
 }
 
 void list_convolution(CaseList& list) {
   list.vary(axis_of(Role::Batch, {"len=5+0+1+2+11", "len=1x5"}));
+  const Axis::Group channels = levels("channels", {384, 768, 1024, 1280, 1536, 1792, 2048, 2304, 3072, 4096,
+                                                   4352, 5120, 5376, 6144, 8192, 10240, 12288});
   // Mamba, Mamba-2 and gated delta layers, whole and over several GPUs; LFM2 has three taps.
   list.vary({Role::Model,
              {levels("channels", {1536, 1792, 2304}),
               levels("channels", {5376, 8192, 10240}),
               {"channels=2048,width=3", "channels=1024,width=2"}},
-             levels("channels", {384, 768, 1280, 3072, 4352, 6144, 12288})});
+             channels});
 
   add_all(list, Suite::Smoke, "typical",
           {"bf16/len=13+21+6,channels=72,activation=silu/normal",
@@ -116,17 +130,43 @@ void list_convolution(CaseList& list) {
   add_all(list, Suite::Full, "huge",
           {"bf16/len=2x65535,channels=4/normal", "bf16/len=2x65536,channels=4/normal",
            "bf16/len=262144+262145,channels=8192/normal"});
+
+  const Axis::Group activations{"activation=silu", ""};
+  sweep(list, {halves(), channels, {"activation=silu"}}, {{"len=1x4", "len=9+2"}});
+  sweep(list,
+        {levels("width", {2, 3, 4}),
+         {"len=1", "len=2", "len=8", "len=128", "len=257", "len=1025+3", "len=1x33", "len=3x65"},
+         {"channels=64"}},
+        {halves(), activations, {"", "without=initial_state"}});
 }
 
 void list_routing(CaseList& list) {
   list.vary(axis_of(Role::Batch, {"tokens=21"}));
+  const Axis::Group routers{"experts=8,k=2",
+                            "experts=16,k=1",
+                            "experts=16,k=2",
+                            "experts=32,k=4",
+                            "experts=60,k=4",
+                            "experts=64,k=6",
+                            "experts=64,k=8",
+                            "experts=72,k=10",
+                            "experts=128,k=1",
+                            "experts=128,k=4",
+                            "experts=128,k=8",
+                            "experts=160,k=8",
+                            "experts=192,k=8",
+                            "experts=256,k=8",
+                            "experts=384,k=8",
+                            "experts=512,k=10",
+                            "experts=160,k=6,groups=8,top_groups=3",
+                            "experts=128,k=8,groups=4,top_groups=2",
+                            "experts=256,k=8,groups=8,top_groups=4"};
   // Mixtral, Llama 4 and gpt-oss; Qwen and Kimi K2; DeepSeek-V2 and V3.
-  list.vary(
-      {Role::Model,
-       {{"experts=8,k=2", "experts=16,k=1", "experts=32,k=4", "experts=60,k=4", "experts=64,k=6"},
-        {"experts=128,k=4", "experts=128,k=8", "experts=384,k=8", "experts=512,k=10"},
-        {"experts=160,k=6,groups=8,top_groups=3", "experts=256,k=8,groups=8,top_groups=4"}},
-       {"experts=72,k=10", "experts=128,k=1", "experts=160,k=8", "experts=128,k=8,groups=4,top_groups=2"}});
+  list.vary({Role::Model,
+             {{"experts=8,k=2", "experts=16,k=1", "experts=32,k=4", "experts=60,k=4", "experts=64,k=6"},
+              {"experts=128,k=4", "experts=128,k=8", "experts=384,k=8", "experts=512,k=10"},
+              {"experts=160,k=6,groups=8,top_groups=3", "experts=256,k=8,groups=8,top_groups=4"}},
+             routers});
   // Few kernels have the third scoring, so it waits for the full suite.
   list.vary(axis_of(Role::Option, {"", "scoring=sigmoid"}));
 
@@ -184,6 +224,15 @@ void list_routing(CaseList& list) {
              fmt::format("bf16/tokens=6,experts=64,k=4,stride.{}=1073741832/normal", tensor));
   add_all(list, Suite::Full, "huge",
           {"bf16/tokens=65535,experts=8,k=2/normal", "bf16/tokens=65536,experts=8,k=2/normal"});
+
+  // Kernels are built for each count of experts, and routers often run in f32.
+  const Axis::Group types{"bf16", "f32", "f16"}, scorings{"", "scoring=sigmoid", "scoring=sigmoid,with=bias"};
+  sweep(list, {routers, scorings}, {types, levels("tokens", {3, 4, 17}), {"renormalise=1", ""}});
+  sweep(list, {token_steps("tokens")}, {types, routers, scorings});
+  sweep(list,
+        {{"tokens=1025,renormalise=1"},
+         {"experts=8,k=2", "experts=128,k=8", "experts=256,k=8", "experts=384,k=8"}},
+        {types, scorings});
 }
 
 Pattern magnitudes(const char* unit) {

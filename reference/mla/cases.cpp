@@ -6,6 +6,7 @@
 #include <array>
 
 #include "kassay/reference/attention/cases.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::mla {
 namespace {
@@ -79,6 +80,16 @@ void declare_attention_axes(CaseList& list, const Axis::Group& batches) {
   list.vary({Axis::Role::Model, {{"page=64"}, {"page=1"}, levels("page", {16, 32, 128})}, {"page=256"}});
 }
 
+// Kernels are built for each count of heads, and pack `tokens` of a sequence into a tile with them.
+void sweep_attention(CaseList& list, const Axis::Group& tokens) {
+  const Axis::Group heads = levels("heads", {8, 16, 32, 64, 128}),
+                    pages = levels("page", {64, 1, 16, 32, 128});
+  sweep(list, {heads, tokens, {"kv=259+66,/needle"}}, {halves(), pages});
+  sweep(list, {{"bf16,kv=130+21"}, {tokens.front()}, heads, {"page=1", "page=16", "page=64"}});
+  sweep(list, {halves(), {"causal=0", "causal=1"}, {"q=2,kv=4100,/needle"}}, {pages});
+  sweep(list, {{"kv=20x33", "kv=9x65", "kv=3x129"}, {"q=1"}}, {halves(), levels("page", {1, 16})});
+}
+
 // What mla_decode and its split stage share.
 void list_decode_stage(CaseList& list, const std::string& out) {
   Cases smoke(list, Suite::Smoke), standard(list, Suite::Standard), full(list, Suite::Full);
@@ -134,6 +145,7 @@ void list_decode_cases(CaseList& list) {
   smoke.either("edge", "kv=70+0,without=lse/normal");
   smoke.either("edge", "q=1+3,kv=0+2,empty_row=inf/normal");
   smoke.either("edge", "q=1+3,kv=0+2,empty_row=unwritten/normal");
+  sweep_attention(list, levels("q", {1, 2, 3, 4}));
 }
 
 void list_split_cases(CaseList& list) {
@@ -156,6 +168,9 @@ void list_split_cases(CaseList& list) {
     standard.either("edge",
                     fmt::format("kv=2049+0+65+1,splits={},partition=contiguous,tile=32/normal", splits));
   }
+  sweep_attention(list, levels("q", {1, 2, 4}));
+  // The fewer sequences there are, the more each is split.
+  sweep(list, {levels("heads", {16, 128}), levels("splits", {1, 2, 4, 8, 16, 32}), {"kv=530"}}, {halves()});
 }
 
 void list_prefill_cases(CaseList& list) {
@@ -191,6 +206,7 @@ void list_prefill_cases(CaseList& list) {
   }
   list_huge(full, "out", 4);
   full.bf16("huge", "heads=128,q=33000,kv=40,causal=0/normal");
+  sweep_attention(list, levels("q", {3, 8}));
 }
 
 void list_merge_cases(CaseList& list) {
@@ -242,6 +258,8 @@ void list_merge_cases(CaseList& list) {
     full.bf16("huge", fmt::format("tokens=6,stride.{}=1073741832/normal", tensor));
   }
   full.bf16("huge", "tokens=8200,heads=128,splits=8,dtype.split_out=bf16/normal");
+  sweep(list, {levels("heads", {8, 16, 64, 128}), levels("splits", {2, 4, 8, 16, 32, 64})},
+        {halves(), levels("tokens", {1, 2, 5}), levels("v_dim", {512, 128}), {"", "/empty"}});
 }
 
 void list_fp8_cases(CaseList& list) {
@@ -281,6 +299,7 @@ void list_fp8_cases(CaseList& list) {
     full.bf16("huge", fmt::format("kv=700+130,spare={}/needle", spare));
   full.bf16("huge", "kv=300+70,page=1,spare=16777216/needle");
   full.bf16("huge", "heads=2,kv=5x65537,page=4,dim=18/normal");
+  sweep_attention(list, levels("q", {1, 2, 4}));
 }
 
 void list_sparse_cases(CaseList& list) {
@@ -318,6 +337,11 @@ void list_sparse_cases(CaseList& list) {
   for (const Index spare : {1865000, 3729000, 7457000, 16777216})
     full.bf16("huge", fmt::format("kv=128+70,spare={}/needle", spare));
   full.bf16("huge", "heads=2,kv=5x65537,dim=18/normal");
+  sweep(list,
+        {levels("heads", {8, 16, 32, 64, 128}),
+         {"", fp8("e4m3fn")},
+         {"kv=512+130,topk=512", "kv=300,topk=2048"}},
+        {halves()});
 }
 
 }  // namespace kassay::mla

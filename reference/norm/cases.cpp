@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::norm {
 namespace {
@@ -165,24 +165,36 @@ void list_huge(Lister& list) {
            list.by_head() ? 64 : 1);
 }
 
+Axis::Group heads_of(Index head_dim, const std::vector<Index>& counts) {
+  Axis::Group group;
+  for (const Index count : counts)
+    group.push_back(fmt::format("n={},head_dim={}", count * head_dim, head_dim));
+  return group;
+}
+
 // The heads of q or of k, whole and over 2 to 8 GPUs.
 Axis head_sizes() {
-  const auto heads = [](Index head_dim, const std::vector<Index>& counts) {
-    Axis::Group group;
-    for (const Index count : counts)
-      group.push_back(fmt::format("n={},head_dim={}", count * head_dim, head_dim));
-    return group;
-  };
-  return {Axis::Role::Model,
-          {heads(128, {32, 8, 5, 4, 1}), heads(64, {32, 8, 2}), heads(256, {16, 4, 1})},
-          heads(96, {32, 4})};
+  Axis axis{Axis::Role::Model,
+            {heads_of(128, {32, 8, 5, 4, 1}), heads_of(64, {32, 8, 2}), heads_of(256, {16, 4, 1})}};
+  for (const Index head_dim : {16, 32, 64, 72, 80, 96, 112, 128, 160, 192, 256, 512})
+    axis.rarer.push_back(heads_of(head_dim, {4}).front());
+  return axis;
 }
+
+void sweep_heads(CaseList& list) {
+  sweep(list, {halves(), head_sizes().rarer, {"m=7", "m=7,/near-eps"}}, {{"", "shared_weight=1"}});
+  sweep(list, {token_steps("m")}, {halves(), heads_of(128, {32, 8, 5, 1}), {"", "shared_weight=1"}});
+  sweep(list, {{"bf16,m=513"}, {"n=4096,head_dim=128", "n=2048,head_dim=64", "n=2048,head_dim=256"}});
+}
+
+// What is normalised is often a slice of a fused projection.
+void sweep_slices(CaseList& list) { sweep(list, {halves(), hidden_widths().common, {"m=5,pad=64"}}); }
 
 void list_cases(CaseList& cases) {
   Lister list(cases);
   // The patterns have up to eight kinds of row.
   cases.vary(axis_of(Axis::Role::Batch, {"m=9"}));
-  cases.vary(list.by_head() ? head_sizes() : hidden_sizes());
+  cases.vary(list.by_head() ? head_sizes() : hidden_widths().axis());
   if (list.has("q")) cases.vary(axis_of(Axis::Role::Option, {"", "qmax=112"}));  // It fits every Q.
   list.begin(Suite::Smoke, "typical");
   list.add_each(6, list.by_head() ? 128 : 2880, "/normal");
@@ -193,6 +205,10 @@ void list_cases(CaseList& cases) {
   if (list.has("q")) list_codes(list);
   list_production(list);
   list_huge(list);
+  if (list.by_head()) return sweep_heads(cases);
+  if (list.has("q")) return sweep_rows(cases, hidden_widths(), {"-e4m3fn", "-i8"});
+  sweep_rows(cases, hidden_widths());
+  sweep_slices(cases);
 }
 
 // For LayerNorm and the gated norm. Every second case of a width or a layout also has the settings `other`.
@@ -229,7 +245,7 @@ void add_all(CaseList& list, Suite suite, const char* tag, std::initializer_list
 void list_layernorm(CaseList& list) {
   // large-mean has up to 14 kinds of row.
   list.vary(axis_of(Axis::Role::Batch, {"m=14"}));
-  list.vary(hidden_sizes());
+  list.vary(hidden_widths().axis());
   add_all(list, Suite::Smoke, "typical",
           {"bf16/m=6,n=2880/normal", "f16/m=6,n=768/normal", "f32/m=6,n=1024/normal"});
   add_all(list, Suite::Smoke, "edge",
@@ -261,15 +277,18 @@ void list_layernorm(CaseList& list) {
     list.add(Suite::Standard, "typical", fmt::format("f16/m=257,n={}/normal", n));
   }
   list.add(Suite::Standard, "typical", "bf16/m=4096,n=4096/normal");
+  sweep_rows(list, hidden_widths());
 }
 
 void list_gated(CaseList& list) {
   list.vary(axis_of(Axis::Role::Batch, {"m=10"}));
   // Mamba-2's inner widths in one group and in eight, and the heads of gated delta networks.
-  list.vary({Axis::Role::Model,
-             {levels("n", {128, 1536, 4096, 5120}),
-              {"n=4096,group=512", "n=8192,group=1024", "n=7680,group=960", "n=4096,group=128"}},
-             {"n=256", "n=2048", "n=3072", "n=16384,group=2048", "n=2048,group=64"}});
+  const Widths widths{
+      {"n=64", "n=128", "n=256", "n=512", "n=1024", "n=1536", "n=2048", "n=3072", "n=4096", "n=5120",
+       "n=2048,group=64", "n=4096,group=128", "n=4096,group=512", "n=7680,group=960", "n=8192,group=1024",
+       "n=10240,group=1280", "n=16384,group=2048"},
+      {"n=128", "n=1536", "n=5120", "n=4096,group=128", "n=4096,group=512", "n=7680,group=960"}};
+  list.vary(widths.axis());
   add_all(list, Suite::Smoke, "typical",
           {"bf16/m=4,n=5120/normal", "f16/m=4,n=4096,group=512/normal", "f32/m=4,n=1536/normal",
            "bf16/m=48,n=128,eps=1e-6,norm_before_gate=1/normal"});
@@ -287,6 +306,7 @@ void list_gated(CaseList& list) {
   add_all(list, Suite::Standard, "typical",
           {"bf16/m=1,n=5120/normal", "bf16/m=2048,n=5120/normal", "bf16/m=257,n=8192,group=1024/normal",
            "bf16/m=16384,n=128,eps=1e-6,norm_before_gate=1/normal"});
+  sweep_rows(list, widths, {"", "norm_before_gate=1"});
 }
 
 }  // namespace

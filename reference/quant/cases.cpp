@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/cases/case_builder.h"
 #include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 
 namespace kassay::quant {
 namespace {
@@ -149,11 +149,19 @@ void list_large(CaseList& list, const char* dtypes) {
        "m=6,n=512,stride.q=1073741832/normal", "m=262145,n=8192/normal"});
 }
 
+// Tiled scales are padded along both axes, so each layout meets rows and widths that fill no tile.
+void sweep_scale_layouts(CaseList& list, const Axis::Group& formats) {
+  sweep(list, {formats, levels("m", {1, 33, 129})}, {halves(), levels("n", {2880, 1408, 4096, 736})});
+}
+
 void list_cases(CaseList& list) {
   const Op& op = list.op();
   const bool is_nvfp4 = op.find_tensor("global_scale") != nullptr, by_groups = op.slots.size() == 3;
   list.vary(axis_of(Axis::Role::Batch, {"m=9"}));
-  list.vary(hidden_sizes());
+  const bool normalises = op.find_tensor("weight") != nullptr,
+             is_gated = op.inputs.front().dims.back() == "2n";
+  const Widths widths = is_gated ? swiglu_widths() : hidden_widths();
+  list.vary(widths.axis());
   // These fit every Q and S.
   if (!is_nvfp4) list.vary(axis_of(Axis::Role::Option, {"", "qmax=3"}));
   if (by_groups) {
@@ -161,8 +169,6 @@ void list_cases(CaseList& list) {
     list.vary(axis_of(Axis::Role::Option, {"", "scale_rule=round-up", "scale_rule=floor", "scale_rule=even",
                                            "scale_rule=even-fp4", "scale_rule=ceil"}));
   }
-  const bool normalises = op.find_tensor("weight") != nullptr,
-             is_gated = op.inputs.front().dims.back() == "2n";
   (is_nvfp4     ? list_nvfp4
    : !by_groups ? list_static
    : normalises ? list_normalised
@@ -172,6 +178,16 @@ void list_cases(CaseList& list) {
   if (by_groups) add(list, Suite::Standard, "typical", kMxfp4, {"m=257,n=2880,scale_layout=128x4/normal"});
   if (is_nvfp4)
     add(list, Suite::Standard, "typical", "bf16-e2m1", {"m=257,n=7168,scale_layout=128x4/normal"});
+
+  if (is_nvfp4) {
+    sweep_rows(list, widths, {"scale_layout=128x4", ""});
+    return sweep_scale_layouts(list, {"scale_layout=128x4", "scale_layout=8x4"});
+  }
+  sweep_rows(list, widths, normalises ? Axis::Group{"", "with=residual+residual_out"} : Axis::Group{""});
+  if (!by_groups) return;
+  sweep_scale_layouts(list, {"-e4m3fn-f32,scale_layout=column-major", "-e4m3fn-e8m0,scale_layout=128x4",
+                             "-e4m3fn-e8m0,group=128,scale_layout=packed-column-major", "-e2m1-e8m0",
+                             "-e2m1-e8m0,scale_layout=32x8"});
 }
 
 }  // namespace

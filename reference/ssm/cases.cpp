@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "kassay/reference/cases/case_builder.h"
+#include "kassay/reference/cases/model_sizes.h"
+#include "kassay/reference/cases/sweep.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -217,19 +218,44 @@ void list_full(Lister& list) {
   }
 }
 
+std::string model(int heads, int groups, int n = 128, int p = 64) {
+  return fmt::format("heads={},groups={},n={},p={}", heads, groups, n, p);
+}
+
+// Mamba-2, Codestral Mamba, Nemotron-H, Falcon-H1, Zamba2 and Granite, whole and over 2 to 8 GPUs.
+Axis::Group models() {
+  return {model(3, 1),          model(16, 1),        model(20, 1),          model(24, 1),
+          model(32, 2),         model(48, 1),        model(64, 4),          model(64, 8),
+          model(80, 1),         model(128, 8),       model(16, 1, 128, 80), model(8, 1, 256, 128),
+          model(28, 2, 64, 64), model(16, 1, 16, 64)};
+}
+
 void declare_axes(Lister& list) {
-  const auto model = [](int heads, int groups, int n = 128, int p = 64) {
-    return fmt::format("heads={},groups={},n={},p={}", heads, groups, n, p);
-  };
-  // Mamba-2 130M and 2.7B, Codestral Mamba, and heads of other sizes, whole and over 2 to 8 GPUs.
+  // Few heads, as one GPU of many has, keep the oracle quick.
   list.vary({Axis::Role::Model,
-             {{model(24, 1), model(10, 1), model(80, 1), model(16, 1)},
-              {model(32, 4), model(64, 4), model(128, 8)},
-              {model(8, 1, 256, 128), model(14, 1, 64, 64)}},
-             {model(3, 1), model(20, 1), model(32, 2), model(40, 1), model(48, 1), model(16, 8, 128, 80)}});
+             {{model(10, 1), model(6, 1), model(16, 1)},
+              {model(16, 4), model(8, 2), model(16, 8)},
+              {model(4, 1, 256, 128), model(14, 1, 64, 64)}},
+             models()});
   if (list.has("state")) return list.vary(axis_of(Axis::Role::Batch, {"batch=3", "batch=1"}));
   // One sequence goes past a chunk's end.
   list.vary(axis_of(Axis::Role::Model, {"chunk=256,len=259", "chunk=128,len=131+2", "chunk=64,len=5+66+1"}));
+}
+
+void sweep_models(CaseList& cases, const Lister& list) {
+  const auto taken = [&](Axis::Group group) {
+    for (std::string& level : group) level = list.taken_of(level);
+    return group;
+  };
+  const Axis::Group small = taken({model(4, 1), model(4, 2)});
+  if (list.has("state")) {
+    sweep(cases, {halves(), taken(models())}, {levels("batch", {2, 1, 4})});
+    return sweep(cases, {token_steps("batch")}, {halves(), small, {"", "with=slot_mapping"}});
+  }
+  sweep(cases, {taken(models())}, {halves(), {"chunk=128,len=131", "chunk=64,len=66+3"}});
+  // One short chunk, whole chunks, and sequences that start inside one.
+  sweep(cases, {levels("chunk", {32, 64, 128, 256}), taken({"len=19", "len=512", "len=300+7+130,packed=1"})},
+        {halves(), small, taken({"", "with=initial_state"})});
 }
 
 void list(CaseList& cases) {
@@ -240,6 +266,7 @@ void list(CaseList& cases) {
   list_smoke_layouts(lister);
   list_standard(lister);
   list_full(lister);
+  sweep_models(cases, lister);
 }
 
 }  // namespace

@@ -95,7 +95,23 @@ void Draws::survey_sizes() {
   }
 }
 
+// No level comes twice for a dtype before all have come once.
+std::string Draws::deal(std::size_t axis, const std::string& dtype) {
+  Axis::Group& left = undealt_[{axis, dtype}];
+  if (left.empty()) {
+    left = axes_[axis].rarer;
+    for (const Axis::Group& group : axes_[axis].groups) left.insert(left.end(), group.begin(), group.end());
+  }
+  std::swap(left[dice_.below(std::ssize(left))], left.back());
+  std::string level = std::move(left.back());
+  left.pop_back();
+  return level;
+}
+
 std::string Draws::draw_level(const Axis& axis, double boldness) {
+  // The first two dtypes of a slot are those that models are served in.
+  if (axis.role == Axis::Role::DType && dice_.chance(0.4))
+    return axis.groups[dice_.below(std::min<Index>(std::ssize(axis.groups), 2))].front();
   if (axis.role == Axis::Role::Option && !dice_.chance(boldness)) return axis.groups.front().front();
   if (axis.role == Axis::Role::Pattern && dice_.chance(0.1)) return axis.groups.front().front();
   if (!axis.rarer.empty() && dice_.chance(0.3)) return dice_.pick(axis.rarer);
@@ -179,13 +195,18 @@ Case Draws::draw() {
   // Most bugs need few options, and kernels decline many.
   const double boldness = dice_.pick(std::array{0.0, 0.2, 0.4, 0.8});
   std::vector<std::string> levels;
-  for (const Axis& axis : axes_) levels.push_back(draw_level(axis, boldness));
+  // Half of the cases keep a real model's sizes as they are.
+  const bool is_real = dice_.chance(0.5);
+  for (const Axis& axis : axes_) {
+    const bool deals = is_real && axis.role == Axis::Role::Model;
+    levels.push_back(deals ? deal(levels.size(), levels.front()) : draw_level(axis, boldness));
+  }
   Case c = case_at(*op_, axes_, levels);
   while (!extras_.empty() && dice_.chance(boldness / 2)) {
     const auto& [name, text] = dice_.pick(extras_);
     c.set(name, text);
   }
-  if (dice_.chance(0.3)) {
+  if (!is_real && dice_.chance(0.5)) {
     const Case& model = dice_.pick(taken_.empty() || dice_.chance(0.5) ? listed_ : taken_);
     std::erase_if(c.settings, [&](const Setting& s) { return find_size(*op_, s.first) != nullptr; });
     auto place = c.settings.begin();
@@ -193,31 +214,27 @@ Case Draws::draw() {
       if (find_size(*op_, setting.first) != nullptr) place = c.settings.insert(place, setting) + 1;
     }
   }
-  vary_sizes(c, dice_.pick(std::array{0.0, 0.15, 0.5}));
+  vary_sizes(c, is_real ? 0 : dice_.pick(std::array{0.0, 0.3, 0.7}));
   return c;
 }
 
-bool Draws::halve(Case& c) {
-  for (const bool batch : {true, false}) {
-    std::vector<const Size*> open;
-    for (const Size& size : sizes_) {
-      // A larger one is chosen more often.
-      const auto total = static_cast<std::uint64_t>(total_of(c, *size.knob));
-      if (size.is_batch == batch && size.knob->choices.empty() &&
-          total > static_cast<std::uint64_t>(size.unit))
-        open.insert(open.end(), std::bit_width(total), &size);
-    }
-    while (!open.empty()) {
-      const Size* size = dice_.pick(open);
-      const std::vector<Index> before = sizes_in(c, *size->knob);
-      std::vector<Index> values = before;
-      for (Index& value : values) value -= value / 2;
-      set_size(c, *size, values);
-      if (sizes_in(c, *size->knob) != before) return true;
-      std::erase(open, size);
-    }
-  }
-  return false;
+std::vector<std::size_t> Draws::order_of_cuts() {
+  std::vector<std::size_t> order(sizes_.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (Index i = std::ssize(order); i > 1; --i) std::swap(order[i - 1], order[dice_.below(i)]);
+  if (dice_.chance(0.8))
+    std::ranges::stable_partition(order, [&](std::size_t size) { return sizes_[size].is_batch; });
+  return order;
+}
+
+bool Draws::halve(Case& c, std::size_t size) const {
+  const Knob& knob = *sizes_[size].knob;
+  const std::vector<Index> before = sizes_in(c, knob);
+  if (before.empty() || !knob.choices.empty()) return false;
+  std::vector<Index> values = before;
+  for (Index& value : values) value -= value / 2;
+  set_size(c, sizes_[size], values);
+  return sizes_in(c, knob) != before;
 }
 
 void Draws::remember(const Case& taken) {

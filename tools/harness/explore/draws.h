@@ -31,8 +31,10 @@ class Draws {
 
   // It may be invalid, and of any cost.
   Case draw();
-  // Halves a size: if it can, one that no model fixes. False if none is left.
-  bool halve(Case& c);
+  // The order in which sizes give way where a case costs too much: mostly those first that no model fixes.
+  std::vector<std::size_t> order_of_cuts();
+  // False if that size cannot shrink.
+  bool halve(Case& c, std::size_t size) const;
   // Later draws start from the sizes of cases that the kernel took.
   void remember(const Case& taken);
   // How many times as large as a typical smoke case, going by the settings alone.
@@ -49,6 +51,7 @@ class Draws {
   };
 
   void survey_sizes();
+  std::string deal(std::size_t axis, const std::string& dtype);
   std::string draw_level(const Axis& axis, double boldness);
   Index draw_size(const Size& size, Index near);
   void vary_sizes(Case& c, double share);
@@ -60,6 +63,7 @@ class Draws {
   std::vector<Case> listed_, taken_;
   std::vector<Size> sizes_;
   std::vector<Setting> extras_;  // what the listed cases set, sizes apart
+  std::map<std::pair<std::size_t, std::string>, Axis::Group> undealt_;  // by axis and dtype
   double typical_volume_ = 1;
 };
 

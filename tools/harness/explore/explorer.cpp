@@ -74,11 +74,19 @@ bool Explorer::fit(Subject& subject, Case& c) {
   double limit = kUsualCost * (gpu_ ? 4 : 1) *
                  std::min(1 + static_cast<double>(seen_.size()) / kCasesToGrow, kMostGrowth);
   for (int step = 0; step < 3 && dice_.chance(0.25); ++step) limit *= 4;
-  while (const std::optional<double> cost = cost_of(subject, c)) {
-    if (*cost <= limit) return true;
-    if (!subject.draws.halve(c)) break;
+  std::optional<double> cost = cost_of(subject, c);
+  // One size gives way for as long as that helps, so that the others stay as they were drawn.
+  constexpr double kWorthACut = 0.85;
+  const std::vector<std::size_t> order = subject.draws.order_of_cuts();
+  for (std::size_t turn = 0; cost && turn < 2 * order.size(); ++turn) {
+    for (Case smaller = c; *cost > limit && subject.draws.halve(smaller, order[turn % order.size()]);) {
+      const std::optional<double> less = cost_of(subject, smaller);
+      if (!less || *less > kWorthACut * *cost) break;
+      c = smaller;
+      cost = less;
+    }
   }
-  return false;
+  return cost && *cost <= limit;
 }
 
 std::optional<Job> Explorer::next(Subject& subject) {
