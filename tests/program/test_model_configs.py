@@ -63,6 +63,11 @@ def saved(tmp_path):
         (LLAMA | {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}, 1, ["swiglu_clamped/bf16/m=4,n=28672,limit=7/", "dim=64,with=sinks,window=128"], "silu", ["gemm with quantised weights (mxfp4)"]),
         (MAMBA, 4, ["ssm_scan/bf16/len=257,chunk=256,heads=32,groups=2,n=128,p=64/", "channels=2560,width=4,", "gated_rmsnorm/bf16/m=1,n=2048,group=1024,"], "dt_max", []),
         (MAMBA | {"time_step_limit": [0.001, {"__float__": "Infinity"}]}, 1, ["dt_min=0.001/"], "dt_max", []),
+        ({"d_model": 2560, "d_intermediate": 0, "ssm_cfg": {"layer": "Mamba2"}, "attn_layer_idx": []}, 1, ["heads=80,groups=1,n=128,p=64/", "channels=5376,"], "silu_and_mul", []),
+        (GEMMA | {"model_type": "gemma2", "final_logit_softcapping": 30.0}, 1, ["softcap=50"], "silu", ["the cap on the logits"]),
+        (LLAMA | {"max_position_embeddings": 4194304}, 8, ["context=1048576/"], "4194304", []),
+        (LLAMA | {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}, 8, ["kv=8192,dtype.k_cache=e4m3fn,"], "mla", []),
+        (DEEPSEEK | {"quantization_config": DEEPSEEK["quantization_config"] | {"scale_fmt": "ue8m0"}}, 8, ["e8m0/m=1,n=7168,group=128,scale_rule=round-up/", "attention/bf16/heads=16,dim=192,v_dim=128,"], "mla_decode_fp8", []),
         (quantised(type="int", dynamic=True, strategy="token"), 1, ["add_rmsnorm_dynamicquant/bf16-i8/", "gemm_scaled/bf16-i8/"], "e4m3", []),
         (quantised(type="float"), 1, ["scaled_silu_and_mul/bf16-e4m3fnuz/", "rmsnorm_staticquant/bf16-e4m3fn/", "per_token=0"], "dynamicquant", []),
         (quantised(type="float", num_bits=4, strategy="tensor_group", group_size=16), 1, ["quant_nvfp4/", "dtype.b_scale=e4m3fn,with=alpha/"], "quant_group", []),
@@ -83,6 +88,7 @@ def test_a_model_has_its_own_cases(saved, config, ranks, has, has_not, lacks):
     [
         (LLAMA | {"model_type": "bert"}, 1, "model_type is 'bert'"),
         ({"hidden_size": 8}, 1, "model_type is missing"),
+        ({"d_model": 768, "ssm_cfg": {}}, 1, "ssm_cfg.layer is 'Mamba1'"),
         (LLAMA, 3, "--tp 3 does not divide num_attention_heads, which is 64"),
         (LLAMA | {"num_attention_heads": 48}, 3, "does not divide num_key_value_heads"),
         (

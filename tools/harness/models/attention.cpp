@@ -1,6 +1,7 @@
 // The layers' attention, with its projections, norms and RoPE.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "kassay/harness/models/layers.h"
@@ -11,8 +12,9 @@ namespace kassay {
 void Layers::rope(Index heads, Index columns, const std::string& more) {
   const std::string sizes = fmt::format("heads={},d={}{}", heads, columns, more);
   for_each_batch("rope", sizes + ",context=4096");
-  add(Suite::Standard, "rope", "",
-      fmt::format("tokens=67,{},context={}", sizes, config_.size_or("max_position_embeddings", 4096)));
+  // The table of a longer context would be most of the suite's work.
+  const double context = std::clamp(config_.number_or("max_position_embeddings", 4096), 1.0, 0x1p20);
+  add(Suite::Standard, "rope", "", fmt::format("tokens=67,{},context={:.0f}", sizes, context));
 }
 
 void Layers::attention(const AttentionLayer& layer) {
@@ -26,8 +28,9 @@ void Layers::attention(const AttentionLayer& layer) {
   for (const Index own : {heads, key_heads()})
     rope(own, head_dim(), rotated < head_dim() ? fmt::format(",r={}", rotated) : "");
 
-  const std::string sizes =
+  const std::string plain =
       fmt::format("heads={},kv_heads={},dim={}{}", heads, key_heads(), head_dim(), layer.settings);
+  const std::string sizes = plain + (layer.sinks ? ",with=sinks" : "");
   const Sizes<const char*> batches{{Suite::Smoke, "kv=130+1"},
                                    {Suite::Smoke, "q=33+1,kv=97+577"},
                                    {Suite::Standard, "kv=8192"},
@@ -37,6 +40,14 @@ void Layers::attention(const AttentionLayer& layer) {
   for (const auto& batch : batches)
     add(batch.first, "attention_paged", "", fmt::format("{},{}", sizes, batch.second),
         &batch == batches.begin());
+  for (const char* codes : {"e4m3fn", "e4m3fnuz"}) {
+    if (!quantisation_.fp8_cache) break;
+    for (const auto& [suite, lengths] : batches) {
+      add(suite, "attention_paged", "",
+          fmt::format("{0},{1},dtype.k_cache={2},dtype.v_cache={2},with=k_scale+v_scale{3}", plain, lengths,
+                      codes, layer.sinks ? "+sinks" : ""));
+    }
+  }
   for (const auto& [suite, tokens] :
        Sizes<Index>{{Suite::Smoke, 67}, {Suite::Standard, 512}, {Suite::Full, 4096}})
     add(suite, "attention", "", fmt::format("{0},q={1},kv={1},causal=1", sizes, tokens), tokens == 67);
@@ -93,7 +104,18 @@ void Layers::latent_attention() {
   for (const auto& size : decode) {
     add(size.first, "mla_decode", "", settings(size.second), &size == decode.begin());
     add(size.first, "mla_decode_split", "", settings(size.second));
+    for (const char* codes : {"e4m3fn", "e4m3fnuz"}) {
+      if (quantisation_.fp8_cache) add(size.first, "mla_decode_fp8", codes, settings(size.second));
+    }
   }
+  // A prefill mostly expands the latents, runs plain attention, and merges it with that of the context.
+  for (const auto& [suite, tokens] :
+       Sizes<Index>{{Suite::Smoke, 35}, {Suite::Standard, 257}, {Suite::Full, 2048}}) {
+    add(suite, "attention", "",
+        fmt::format("heads={0},dim={1},v_dim={2},softmax_scale={3:.7g},q={4},kv={4},causal=1", heads,
+                    plain + rotated, values, scale, tokens));
+  }
+  add(Suite::Smoke, "attention_merge", "", fmt::format("tokens=16,heads={},v_dim={}", heads, values), true);
   for (const auto& [suite, lengths] : Sizes<const char*>{{Suite::Smoke, "q=33,kv=97"},
                                                          {Suite::Standard, "q=256+130,kv=256+1154"},
                                                          {Suite::Full, "q=2048,kv=2048"}})

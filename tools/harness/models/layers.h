@@ -15,6 +15,7 @@ struct AttentionLayer {
   Index window = 0;      // in some of the layers
   bool bias = false;     // of the projections into it
   std::string settings;  // more of them, each after a comma
+  bool sinks = false;
 };
 
 struct ExpertLayer {

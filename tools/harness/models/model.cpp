@@ -69,6 +69,7 @@ void gemma(Layers& layers, double usual_cap) {
     attention.settings += fmt::format(",softcap={}", cap);
   layers.attention(attention);
   layers.mlp("intermediate_size");
+  if (config.has("final_logit_softcapping")) layers.lacks("the cap on the logits");
 }
 
 void gemma2(Layers& layers) { gemma(layers, 50); }
@@ -93,7 +94,7 @@ void deepseek_v3(Layers& layers) {
 
 void gpt_oss(Layers& layers) {
   layers.residual_stream("rms_norm_eps");
-  layers.attention({layers.config().size_or("sliding_window", 128), true, ",with=sinks"});
+  layers.attention({layers.config().size_or("sliding_window", 128), true, "", true});
   // A softmax over the chosen experts is the whole softmax, renormalised.
   layers.experts({"num_local_experts", "intermediate_size", "renormalise=1", true});
 }
@@ -101,6 +102,8 @@ void gpt_oss(Layers& layers) {
 void mamba2(Layers& layers) {
   layers.residual_stream("layer_norm_epsilon");
   layers.scan();
+  if (layers.config().part("attn_layer_idx").has("0")) layers.lacks("the layers of attn_layer_idx");
+  if (layers.config().size_or("d_intermediate", 0, 0) > 0) layers.mlp("d_intermediate");
 }
 
 struct Architecture {
@@ -115,6 +118,8 @@ const std::vector<Architecture>& architectures() {
   constexpr const char* kGemma = R"({"hidden_activation": "gelu_pytorch_tanh", "num_attention_heads": 8,
                                      "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096})";
   constexpr const char* kNestedGemma = R"({"hidden_size": 2304, "intermediate_size": 9216})";
+  constexpr const char* kNestedGemma3 =
+      R"({"hidden_size": 2304, "intermediate_size": 9216, "vocab_size": 262208})";
   static const std::vector<Architecture> kAll{
       {"llama", "LlamaForCausalLM", llama, "{}",
        R"({"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32})"},
@@ -130,8 +135,8 @@ const std::vector<Architecture>& architectures() {
       {"qwen3_moe", "Qwen3MoeForCausalLM", qwen3_moe,
        R"({"num_key_value_heads": 4, "num_experts_per_tok": 8, "num_experts": 128, "use_sliding_window": false})"},
       {"gemma2", "Gemma2ForCausalLM", gemma2, kGemma, kNestedGemma},
-      {"gemma3_text", "Gemma3ForCausalLM", gemma3, kGemma, kNestedGemma},
-      {"gemma3", "Gemma3ForConditionalGeneration", gemma3, kGemma, kNestedGemma},
+      {"gemma3_text", "Gemma3ForCausalLM", gemma3, kGemma, kNestedGemma3},
+      {"gemma3", "Gemma3ForConditionalGeneration", gemma3, kGemma, kNestedGemma3},
       {"deepseek_v3", "DeepseekV3ForCausalLM", deepseek_v3,
        R"({"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128,
            "num_experts_per_tok": 8, "n_routed_experts": 256, "norm_topk_prob": true})"},
@@ -172,6 +177,23 @@ DType type_of(const Config& config, const Config& whole) {
   return DType::BF16;
 }
 
+// Mamba-2's authors publish their checkpoints with mamba_ssm's fields and defaults, and no model_type.
+Config in_transformers_terms(const Config& config) {
+  if (config.has("model_type") || !config.has("ssm_cfg")) return config;
+  const Config mixer = config.part("ssm_cfg");
+  if (const std::string layer = mixer.word_or("layer", "Mamba1"); layer != "Mamba2")
+    throw InputError(fmt::format("{} is '{}', and kassay knows only Mamba2", mixer.name_of("layer"), layer));
+  const nlohmann::json fields{{"model_type", "mamba2"},
+                              {"hidden_size", config.size("d_model")},
+                              {"state_size", mixer.size_or("d_state", 128)},
+                              {"head_dim", mixer.size_or("headdim", 64)},
+                              {"expand", mixer.size_or("expand", 2)},
+                              {"n_groups", mixer.size_or("ngroups", 1)},
+                              {"chunk_size", mixer.size_or("chunk_size", 256)},
+                              {"conv_kernel", mixer.size_or("d_conv", 4)}};
+  return config.with_defaults(fields.dump().c_str());
+}
+
 Model model_of(const Config& whole, Index ranks, std::vector<DType> types) {
   const bool is_nested = whole.has("text_config");
   const Config text = is_nested ? whole.part("text_config") : whole;
@@ -208,7 +230,7 @@ std::string config_file_of(const std::string& path) {
 Model read_model(const std::string& path, Index tensor_parallelism, std::vector<DType> types) {
   const std::string file = config_file_of(path), text = read_text_file(file, kLargestFile);
   try {
-    return model_of(Config::parse(text), tensor_parallelism, std::move(types));
+    return model_of(in_transformers_terms(Config::parse(text)), tensor_parallelism, std::move(types));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file, error.what()));
   }

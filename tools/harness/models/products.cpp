@@ -80,7 +80,9 @@ void Layers::quantiser(Index width) {
 void Layers::by_groups(const std::string& op, const std::string& settings) {
   if (quantisation_.scale != Quantisation::Scale::EachGroup || quantisation_.scales == DType::E4M3FN) return;
   for (const DType codes : quantisation_.codes) {
-    for_each_batch(op, fmt::format("{},group={}", settings, quantisation_.group),
+    for_each_batch(op,
+                   fmt::format("{},group={}{}", settings, quantisation_.group,
+                               quantisation_.rounds_scales_up ? ",scale_rule=round-up" : ""),
                    name_of(codes) + "-" + name_of(quantisation_.scales));
   }
 }

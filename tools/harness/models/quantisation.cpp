@@ -64,13 +64,15 @@ Quantisation quark(const Config& config) {
   return scaled(inputs.flag("is_dynamic") ? Scale::EachToken : Scale::Static, dtype == "int8");
 }
 
-}  // namespace
-
-Quantisation read_quantisation(const Config& config) {
+Quantisation of_products(const Config& config) {
   const std::string method = config.word_or("quant_method", config.has("load_in_4bit") ? "bitsandbytes" : "");
-  if (method == "fp8" && config.has("weight_block_size"))
-    return fp8_by_blocks(config.part("weight_block_size"),
-                         config.word_or("scale_fmt", "") == "ue8m0" ? DType::E8M0 : DType::F32);
+  if (method == "fp8" && config.has("weight_block_size")) {
+    const bool by_powers = config.word_or("scale_fmt", "") == "ue8m0";
+    Quantisation blocks =
+        fp8_by_blocks(config.part("weight_block_size"), by_powers ? DType::E8M0 : DType::F32);
+    blocks.rounds_scales_up = by_powers;
+    return blocks;
+  }
   if (method == "fp8" || method == "fbgemm_fp8")
     return scaled(config.word_or("activation_scheme", "dynamic") == "static" ? Scale::Static
                                                                              : Scale::EachToken);
@@ -83,6 +85,14 @@ Quantisation read_quantisation(const Config& config) {
   const std::vector<std::string> weights_only{"awq", "gptq", "mxfp4", "bitsandbytes"};
   if (contains(weights_only, method)) return of_weights(method);
   return unknown(method.empty() ? "that has no quant_method" : method);
+}
+
+}  // namespace
+
+Quantisation read_quantisation(const Config& config) {
+  Quantisation quantisation = of_products(config);
+  quantisation.fp8_cache = config.has("kv_cache_scheme") || config.has("kv_cache_quant_algo");
+  return quantisation;
 }
 
 }  // namespace kassay

@@ -14,6 +14,7 @@ struct Quantisation {
   Index group = 0, weight_rows = 1;
   DType scales = DType::F32;
   std::string lacks;  // if it is none that our ops have
+  bool rounds_scales_up = false, fp8_cache = false;
 };
 
 Quantisation read_quantisation(const Config& config);
