@@ -39,13 +39,26 @@ def test_every_two_axes_meet_in_the_standard_suite():
     dtypes, codes = ["bf16", "f16"], ["i8", "e4m3fn", "e4m3fnuz", "e5m2"]
     patterns = ["near-eps", "outliers", "zeros", "specials", "ties"]
     options = [["dtype.weight=f32"], ["weight_offset=1"], ["pad=8", "offset=1", "inplace=1"]]
-    meetings = [
-        *itertools.combinations([dtypes, codes, patterns, *options], 2),
-        (dtypes, ["n=896", "n=7168"]),
-    ]
-    for first, second in meetings:
-        for pair in itertools.product(first, second):
-            assert any(case >= set(pair) for case in cases), pair
+    meetings = [*itertools.combinations([dtypes, codes, patterns, *options], 2), (dtypes, *options[:2])]
+    for axes in meetings:
+        for levels in itertools.product(*axes):
+            assert any(case >= set(levels) for case in cases), levels
+
+
+@pytest.mark.parametrize(
+    ("op", "axes"),
+    [
+        ("silu_and_mul", [["bf16", "f16"], [f"n={29568 // ranks}" for ranks in (1, 2, 4, 8)]]),
+        ("add_rmsnorm", [["bf16"], ["n=2880", "n=4096", "n=7168"], ["m=513"]]),
+        ("all_reduce_rmsnorm", [["bf16"], ["n=2880", "n=5120"], ["ranks=2", "ranks=4", "ranks=8"]]),
+        ("gemm", [["bf16"], ["m=1", "m=48", "m=65"], ["k=2880", "k=7168"]]),
+    ],
+)
+def test_real_sizes_meet_in_the_plain_layout(op, axes):
+    listed = verify("list", "cases", "--op", op, "--suite=standard", "--skip=strided,unaligned").stdout.split()
+    cases = [set(id.replace("/", ",").split(",")) for id in listed]
+    for levels in itertools.product(*axes):
+        assert any(case >= set(levels) for case in cases), levels
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,8 @@ FaultResult examine(const Fault& fault, const std::string& device, const Terms& 
 }
 
 bool fails(const Run& run, const Declaration& declaration, const Case& c, std::uint64_t seed) {
-  Bench bench("cpu", {c.op}, run, declaration, kTimeout, seed, {.judging = {.all_conventions = false}});
+  Bench bench("cpu", {c.op}, run, declaration, kTimeout, seed,
+              {.judging = {.all_conventions = false, .diagnose = false}});
   return bench(c).status == Status::Fail;
 }
 

@@ -14,8 +14,6 @@
 namespace kassay::detection {
 namespace {
 
-constexpr int kKnownMisses = 2;
-
 Run damaged(const Run& right, const Damage& damage) {
   return [=](const kassay_call* call) {
     const Array output(call, damage.output);
@@ -106,7 +104,7 @@ bool hunt_narrow_faults(const std::string& family, int seeds, int draws) {
   fmt::print(
       "Of {}: without the crossed cases {}, the standard suite {}, {} drawn cases {:.1f}, either {:.1f}\n",
       faults.size(), by_list, by_standard, draws, by_exploring * mean, by_either * mean);
-  return by_either >= (std::ssize(faults) - kKnownMisses) * seeds;
+  return by_standard == std::ssize(faults);
 }
 
 }  // namespace kassay::detection

@@ -35,8 +35,8 @@ struct NarrowFault {
 };
 
 std::vector<NarrowFault> narrow_faults();
-// Prints what catches each fault, where --explore gets so many cases. False if more are missed by both
-// than is known. An empty `family` is all.
+// Prints what catches each fault, where --explore gets so many cases. False if the standard suite misses
+// one. An empty `family` is all.
 bool hunt_narrow_faults(const std::string& family, int seeds, int draws);
 
 }  // namespace kassay::detection

@@ -269,9 +269,7 @@ std::vector<NarrowFault> gemm_faults() {
            {"y", kToNaN, [](Call, Index row, Index) { return row >= 64; }}},
           {"vllm-project/vllm#33762",
            "gemm",
-           [](S s) {
-             return s.is(BF16) && s.problem.has("bias") && s.dim("m") <= 4 && s.dim("n") % 2 == 1;
-           },
+           [](S s) { return s.is(BF16) && s.problem.has("bias") && s.dim("m") <= 4 && s.dim("n") % 2 == 1; },
            {"y", 2}}};
 }
 
