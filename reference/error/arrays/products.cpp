@@ -261,9 +261,14 @@ class Sums {
     const double cuts = is_fp8 ? kFp8Step * kFp8Step * 4 * kFp8Products / 3 : 0,
                  u = partial().relative_error();
     const double partials = static_cast<double>(form_.rounded_partials) * kRoundingVariance * u * u;
-    return result.with_noise([=, aligned = is_fp8 ? kFp8Error / kReach : 0, squares = squares_[0] + first,
+    // The cuts shrink a result by kFp8Error only if the partial sums are as large as Σ|ab|. Terms of random
+    // signs take them to 2√128 of 128 terms, and the share of one sign adds to that.
+    const double wander = 2 / std::sqrt(kFp8Run);
+    return result.with_noise([=, worst = is_fp8 ? kFp8Error / kReach : 0, squares = squares_[0] + first,
                               noises = Noises(result)](Index i) {
       const Noise old = noises[i];
+      const double one_sign = pick(widest[i] > 0, std::fabs(centre[i]) / widest[i], 0);
+      const double aligned = worst * at_most(wander + one_sign, 1);
       return Noise{old.own + cuts * squares[i] + partials * (squares[i] + centre[i] * centre[i]),
                    old.shared + aligned * centre[i], old.drift};
     });

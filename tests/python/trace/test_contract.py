@@ -43,7 +43,7 @@ def truncated(y):
 
 def test_a_rounding_of_the_reference_may_be_taken_or_skipped():
     x, w = normal(64, 512), normal(512)
-    assert kassay.check(rmsnorm, (x, w), kernel(x, w).to(BF16)).convention == "round-once"
+    assert kassay.check(rmsnorm, (x, w), kernel(x, w).to(BF16)).conventions == ["round-once"]
     verdict = kassay.check(rmsnorm, (x, w), rmsnorm(x, w))
     assert verdict.convention == "as-written"
     assert "It rounds to bf16 at test_contract.py" in str(verdict) and "h.to(x.dtype) * weight" in str(
@@ -58,7 +58,7 @@ def test_each_use_of_a_value_has_its_own_rounding():
     x, residual, w = normal(64, 256), normal(64, 256), normal(256)
     total = x.float() + residual
     y = total.to(BF16) * torch.rsqrt(total.square().mean(-1, keepdim=True) + 1e-5) * w
-    assert kassay.check(fused, (x, residual, w), y.to(BF16)).convention == "round-some"
+    assert kassay.check(fused, (x, residual, w), y.to(BF16)).conventions == ["round-some"]
 
 
 def test_each_column_may_have_its_own_roundings():
@@ -68,9 +68,27 @@ def test_each_column_may_have_its_own_roundings():
     x, cos, sin = normal(4, 16, 64), normal(16, 64), normal(16, 64)
     first, second = x.float() * cos, rope(x.float(), 0, sin)
     halves = torch.cat([(first + second.to(BF16))[..., :32], (first.to(BF16) + second)[..., 32:]], -1)
-    assert kassay.check(rope, (x, cos, sin), halves.to(BF16)).convention == "round-some"
+    assert kassay.check(rope, (x, cos, sin), halves.to(BF16)).conventions == ["round-some"]
     for wrong in (halves * 1.002, halves.half(), truncated(halves)):
         assert kassay.check(rope, (x, cos, sin), wrong.to(BF16)).status == "fail"
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_each_half_of_a_rotation_may_have_its_own_roundings_before_a_sum(interleaved):
+    def turned(x):
+        if interleaved:
+            return torch.stack([-x[:, 1::2], x[:, ::2]], -1).flatten(1)
+        return torch.cat([-x[:, 32:], x[:, :32]], -1)
+
+    def scores(q, k, cos, sin):
+        return ((q * cos + turned(q) * sin).float()[:, None] * k).sum(-1).to(BF16)
+
+    q, k, cos, sin = inputs = [normal(32, 64) for _ in range(4)]
+    is_first = turned(torch.ones(1, 64)) < 0
+    rotated = torch.where(is_first, q.float() * cos + turned(q) * sin, q * cos + turned(q).float() * sin)
+    y = rotated.to(BF16).float() @ k.float().T
+    assert kassay.check(scores, inputs, y.to(BF16)).conventions == ["round-some"]
+    assert kassay.check(scores, inputs, (y * 1.003).to(BF16)).status == "fail"
 
 
 def test_one_gradient_does_not_get_the_inner_roundings_of_another():
@@ -123,7 +141,7 @@ def test_truncation_passes_if_it_is_allowed():
 def test_ties_away_is_named():
     a, b = normal(16, 512), normal(16, 512)
     away = ((a.float() + b).view(torch.int32) + 32768).view(torch.float32)
-    assert kassay.check(torch.add, (a, b), truncated(away)).convention == "round-once+ties-away"
+    assert kassay.check(torch.add, (a, b), truncated(away)).conventions == ["round-once+ties-away"]
 
 
 def test_an_omitted_step_is_named():
@@ -257,7 +275,7 @@ def test_a_tie_in_a_sort_opens_only_the_tied_places():
         return logits.masked_fill(dropped.scatter(1, order, dropped), -math.inf)
 
     logits = normal(8, 256) * 4
-    assert kassay.check(top_p, (logits,), top_p(logits.flip(1)).flip(1)).convention == "round-once"
+    assert kassay.check(top_p, (logits,), top_p(logits.flip(1)).flip(1)).conventions == ["round-once"]
     for wrong in (logits.clone(), top_p(logits, 0.5), torch.full_like(logits, -math.inf)):
         verdict = kassay.check(top_p, (logits,), wrong)
         assert verdict.status == "fail" and "leaves out" not in verdict.diagnosis
@@ -287,7 +305,7 @@ def test_nan_is_wrong_in_a_row_that_the_most_negative_number_masks():
 
     x, mask = normal(16, 32), torch.zeros(16, 1, dtype=BF16)
     mask[0] = torch.finfo(BF16).min
-    assert kassay.check(masked, (x, mask), masked(x, mask)).convention == "round-once"
+    assert kassay.check(masked, (x, mask), masked(x, mask)).conventions == ["round-once"]
     assert kassay.check(masked, (x, mask), masked(x, mask * 2)).findings[0].test == "nonfinite"
 
 
@@ -345,7 +363,7 @@ def test_nan_infinities_and_overflow():
         lambda x: x.sum(-1),
     ):
         y = function(x)
-        assert kassay.check(function, (x,), y).convention == "round-once"
+        assert kassay.check(function, (x,), y).conventions == ["round-once"]
         assert (
             kassay.check(function, (x,), y.nan_to_num(0, math.inf, -math.inf)).findings[0].test == "nonfinite"
         )

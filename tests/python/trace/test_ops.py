@@ -29,6 +29,13 @@ def rope(x, _):
     return torch.cat([x[:, :32] * cos - x[:, 32:] * sin, x[:, 32:] * cos + x[:, :32] * sin], -1)
 
 
+def solved(x, y):
+    wide = torch.promote_types(x.dtype, torch.float32)
+    a, b = x[:, :32].to(wide) / 8 + 2 * torch.eye(32, device=x.device), y.to(wide).view(2, 32, 32)
+    lower = torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True)
+    return torch.cat([lower, torch.linalg.solve_triangular(a, b, upper=True, left=False)]).to(x.dtype)
+
+
 def images(x):
     return x.view(2, 4, 16, 16)
 
@@ -66,6 +73,12 @@ FORWARD = {
     "where": lambda x, y: torch.where(x * y > 0.1, x * 3, y.exp()),
     "masked_fill": lambda x, y: (x * y).masked_fill(y < 0, -math.inf).softmax(-1),
     "sign": lambda x, y: (x * y).sign() * y,
+    "copysign": lambda x, y: torch.copysign(x.exp(), x * y) * y.copysign(x) * y.copysign(-1),
+    "frexp": lambda x, y: (x.float() * y).frexp().mantissa.to(x.dtype),
+    "searchsorted": lambda x, y: x.gather(
+        1, torch.searchsorted((y * y).float().cumsum(1), x[:, :8].float() + 8)
+    ),
+    "solve_triangular": solved,
     "gelu_tanh": lambda x, y: F.gelu(x, approximate="tanh") * y,
     "glu": lambda x, y: F.glu(x),
     "prelu": lambda x, y: F.prelu(x, y[0]),

@@ -21,6 +21,7 @@ from kassay._trace.acceptance import Acceptance
 from kassay._trace.judgement import judge
 from kassay._trace.memory import MemoryLimit
 from kassay._trace.subject import Subject
+from kassay._trace.values import as_bytes
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _tried(opened: OpenCall, survey: Survey, standards: Standards) -> Case:
     subject = _Alone(opened, survey, standards.limit)
     subject.habit = standards.habits.setdefault(type(opened.module), set())
     try:
-        outputs = [x.cpu() for x in survey.computed.values()]
+        outputs = [as_bytes(x).cpu() for x in survey.computed.values()]
         verdict, notes = judge(subject, subject.record(), outputs, standards.judging, standards.accepted)
     except (Unsupported, InputError) as error:
         return inconclusive(str(error))

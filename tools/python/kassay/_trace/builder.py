@@ -53,6 +53,7 @@ class Builder:
         node.call.nodes += 1
         for source in node.inputs:
             node.sources |= source.sources
+            node.from_fp8 |= source.from_fp8 and node.kind is not Kind.PRODUCT
         if node.kind in (Kind.STEP, Kind.PRODUCT, Kind.POINT, Kind.NOISE):
             node.sources |= 1 << node.index % _SOURCE_BITS
         self.program.nodes.append(node)
@@ -86,7 +87,9 @@ class Builder:
                     lambda _: values.each_element("held_in_fp32", values.exact(tensor)),
                 )
             )
-        return Ref(self.node(Kind.GIVEN, tensor.shape, (), lambda _: values.exact(tensor)))
+        node = self.node(Kind.GIVEN, tensor.shape, (), lambda _: values.exact(tensor))
+        node.from_fp8 = values.is_fp8(tensor.dtype)
+        return Ref(node)
 
     def undefined(self, shape: Sequence[int]) -> Ref:
         return Ref(self.node(Kind.GIVEN, shape, (), lambda _: values.undefined(shape)))
@@ -119,6 +122,7 @@ class Builder:
             return node
         point = self.node(Kind.POINT, node.shape, [self._regrouped(node), node, node], _at_point)
         point.dtype, point.operand = pending, operand
+        point.from_fp8 |= values.is_fp8(pending)
         point.sources |= 1 << node.index % _SOURCE_BITS
         return point
 
@@ -237,11 +241,19 @@ class Builder:
     def cast(self, ref: Ref, source: torch.dtype, target: torch.dtype) -> Ref:
         if source == target:
             return ref
+        if source == values.E8M0:
+            return self.cast(self._recoded(ref, values.number_of_e8m0), torch.float32, target)
+        if target == values.E8M0:
+            return self._recoded(self.select("absolute", [ref], source), values.e8m0_of)
         if target == torch.bool:
             return self.is_not_zero(ref)
         if target.is_floating_point:
             return self.stored(ref, target)
         return self.step("trunc", ref) if source.is_floating_point else ref
+
+    def _recoded(self, ref: Ref, convert: Callable[[Tensor], Tensor]) -> Ref:
+        """No kernel may skip this, as it may a rounding."""
+        return Ref(self.node(Kind.STEP, ref.node.shape, [self.use(ref)], lambda _, x: convert(x)))
 
     def is_zero(self, ref: Ref) -> Ref:
         return self.step("equal", ref, self.number(0))

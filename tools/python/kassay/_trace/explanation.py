@@ -71,7 +71,7 @@ def _labelled(groups: Sequence[Sequence[Node]]) -> Iterator[tuple[str, Sequence[
 class Inquiry:
     def __init__(self, subject: Subject, trials: Trials, closest: Trial) -> None:
         self._subject, self._trials, self._closest = subject, trials, closest
-        plans = [closest.plan, trials.round_once(), trials.as_written()]
+        plans = [closest.plan, *trials.habitual(subject.habit), trials.round_once(), trials.as_written()]
         self._plans = list(
             {
                 frozenset(x for x in plan.states if plan.state(x) is State.TAKEN): plan for plan in plans

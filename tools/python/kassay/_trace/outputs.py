@@ -13,7 +13,7 @@ from kassay._arrays import from_numpy, is_torch, to_numpy
 from kassay._core import InputError
 from kassay._trace.program import Program
 from kassay._trace.subject import leaves_by_name
-from kassay._trace.values import NAMES
+from kassay._trace.values import NAMES, as_bytes
 
 
 def _as_tensor(name: str, array: Any) -> Tensor:
@@ -22,7 +22,7 @@ def _as_tensor(name: str, array: Any) -> Tensor:
     tensor: Tensor = array if is_torch(array) else from_numpy(to_numpy(array).copy(), "torch")
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise InputError(f"{name} is no dense tensor with data")
-    return tensor.detach()
+    return as_bytes(tensor.detach())
 
 
 def flattened(outputs: Any) -> list[tuple[str, Tensor]]:

@@ -89,11 +89,13 @@ class Node:
     bilinear: Callable[[Tensor, Tensor], Tensor] | None = None  # of a product
     only_moves: bool = False  # the elements of its one input
     keeps_order: bool = False  # a move that only gives its input another shape
+    half_width: int = 0  # of two pieces that it joins on the last axis, or 1 if it interleaves them
     number: float = 0
     dtype: torch.dtype | None = None  # that a point rounds to
     operand: bool = False  # a point before a matrix product
     unfused: bool = False  # a point that the reference does not take, before the bias of a product
     inner_use: int | None = None  # for a point inside an op
+    from_fp8: bool = False  # follows from fp8 values, with no product between
     summed_later: bool = False
     reads_outputs: bool = False
     breaks_ties: bool = False
@@ -162,7 +164,6 @@ class Program:
     outputs: list[Output] = field(default_factory=list)
     decisions: list[Node] = field(default_factory=list)
     half: torch.dtype | None = None  # The computed operands of a product may be rounded to this.
-    has_fp8: bool = False
     returned: dict[Node, int] = field(default_factory=dict)  # the outputs that nodes are, behind reshapes
 
     def roots(self) -> list[Node]:

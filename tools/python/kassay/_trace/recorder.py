@@ -98,7 +98,8 @@ class Recorder(TorchDispatchMode):
     def _finished(self, outputs: list[tuple[str, Tensor]]) -> Program:
         t, program = self.tracing, self.tracing.program
         rounded: dict[Any, torch.dtype] = {}
-        for position, (name, tensor) in enumerate(outputs):
+        for position, (name, returned) in enumerate(outputs):
+            tensor = values.as_bytes(returned)
             ref = t.read(tensor)
             node = base = ref.node if ref.pending == tensor.dtype else t.point(ref)
             while base.keeps_order:
@@ -106,7 +107,7 @@ class Recorder(TorchDispatchMode):
             program.returned.setdefault(base, position)
             if ref.pending == tensor.dtype and program.returned[base] == position:
                 rounded[base] = tensor.dtype
-            if tensor.dtype.is_floating_point and tensor.element_size() == 1:
+            if values.is_fp8(tensor.dtype):
                 node = t.node(
                     Kind.STEP,
                     node.shape,
@@ -208,7 +209,6 @@ class Recorder(TorchDispatchMode):
                 t.refuse(f"works on a {type(x).__name__}, whose arithmetic cannot be seen")
             if x.dtype in values.HALVES and program.half != torch.bfloat16:
                 program.half = x.dtype
-            program.has_fp8 |= x.dtype in values.NAMES and x.dtype.is_floating_point and x.element_size() == 1
 
     def _record(
         self, op: Any, arguments: Sequence[Any], named: dict[str, Any], out: Any, inputs: list[Tensor]
@@ -220,6 +220,11 @@ class Recorder(TorchDispatchMode):
             return
         if name in MOVES and self._apply(MOVES[name], op, arguments, named, out, rounds=False):
             return
+        if (
+            results
+            and (coded := next((x for x in inputs if x.dtype in values.HELD_AS_BYTES), None)) is not None
+        ):
+            t.refuse(f"is given {coded.dtype}, which can only be moved or converted")
         gives_floats = any(x.dtype.is_floating_point for x in results)
         if inputs and all(x.numel() == 0 for x in inputs):
             return
@@ -293,7 +298,9 @@ class Recorder(TorchDispatchMode):
         for tensor, ref in zip(_listed(out), _listed(refs)):
             if ref is not None:
                 self._keep(tensor, self._as_result(ref, tensor) if rounds else ref)
-        is_step = rounds and torch.Tag.pointwise in op.tags and out.dtype.is_floating_point
+        is_step = (
+            rounds and torch.Tag.pointwise in op.tags and isinstance(out, Tensor) and out.is_floating_point()
+        )
         if is_step and not t.open_recipes and refs.node.call is t.call:
             first = refs.node.inputs[:1]
             for node in filter(None, (refs.node, refs.node.regrouped)):

@@ -12,7 +12,7 @@ from kassay._trace.descent import Descent
 from kassay._trace.outputs import have_same_bits
 from kassay._trace.program import Plan
 from kassay._trace.subject import Subject
-from kassay._trace.trials import Trial, Trials, taking
+from kassay._trace.trials import Trial, Trials
 
 
 @dataclass
@@ -65,9 +65,7 @@ def search(subject: Subject, plain: Trials, accepted: Acceptance) -> Outcome:
     if accepted.only:
         return _pinned(subject, plain, accepted)
     modes = accepted.modes
-    habit = (
-        [taking(x for x in plain.points if x.site in subject.habit)] if subject.habit and not modes[0] else []
-    )
+    habit = [] if modes[0] else plain.habitual(subject.habit)
     found = _best_of(plain, [*habit, plain.round_once(modes[0]), plain.as_written(modes[0])])
     if found and found.passed:
         return Outcome(plain, found)

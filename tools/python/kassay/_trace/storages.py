@@ -16,6 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from kassay._trace import values
 from kassay._trace.builder import Builder
 from kassay._trace.program import Context, Kind, Ref
+from kassay._trace.values import as_bytes
 
 
 class Layout(NamedTuple):
@@ -77,6 +78,7 @@ def fills_storage(tensor: Tensor) -> bool:
 
 def snapshot(tensor: Tensor) -> Tensor:
     """A copy on the CPU, in which a broadcast stays one."""
+    tensor = as_bytes(tensor)
     stored = tensor.detach()[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in tensor.stride())]
     return stored.to("cpu", copy=True).expand(tensor.shape)
 
@@ -88,7 +90,7 @@ class Storages:
         self._snapshots: dict[StorageWeakRef, dict[tuple[Layout, torch.dtype], Ref]] = {}
 
     def is_traced(self, tensor: Tensor) -> bool:
-        content = self._contents.get(key_of(tensor))
+        tensor, content = as_bytes(tensor), self._contents.get(key_of(tensor))
         if content is None or tensor.numel() == 0:
             return False
         if content.dtype != tensor.dtype:  # Its bits are read as another type.
@@ -97,7 +99,7 @@ class Storages:
         return content.dtype == tensor.dtype
 
     def read(self, tensor: Tensor) -> Ref:
-        layout, key = Layout.of(tensor), key_of(tensor)
+        tensor, layout, key = as_bytes(tensor), Layout.of(tensor), key_of(tensor)
         if not self.is_traced(tensor):
             known = self._snapshots.setdefault(key, {})
             if (layout, tensor.dtype) not in known:
@@ -144,7 +146,7 @@ class Storages:
 
     def write(self, tensor: Tensor, ref: Ref | None, fresh: bool = False) -> None:
         """Call it before the memory changes, unless that is `fresh`. None: it is all concrete then."""
-        key, layout, length = key_of(tensor), Layout.of(tensor), _length(tensor)
+        tensor, key, layout, length = as_bytes(tensor), key_of(tensor), Layout.of(tensor), _length(tensor)
         if tensor.numel() == 0:
             return
         if ref is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -83,6 +83,10 @@ class Trials:
 
     def hull(self, mode: str = "") -> Plan:
         return self.program.hull(mode)
+
+    def habitual(self, habit: Collection[object]) -> list[Plan]:
+        """The set of Subject.habit, if there is one."""
+        return [taking(x for x in self.points if x.site in habit)] if habit else []
 
     def usual_plans(self, mode: str = "") -> list[Plan]:
         """Those two; and a compiler's, which calls a library for each product and fuses the rest."""

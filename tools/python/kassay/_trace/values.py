@@ -17,11 +17,22 @@ BOUND_FIELDS = 3
 BYTES_PER_ELEMENT = 48
 HALVES = (torch.bfloat16, torch.float16)
 NAMES = {getattr(torch, long): short for short, long in LONG_NAMES.items()}
+E8M0 = getattr(torch, "float8_e8m0fnu", None)
+# PyTorch has no arithmetic on these, and references make them from bytes or view them so. They are traced as bytes.
+HELD_AS_BYTES = (E8M0, getattr(torch, "float4_e2m1fn_x2", None))
 
 
 def is_narrow(dtype: torch.dtype | None) -> bool:
     """Whether storing an fp32 result in this type rounds it."""
     return dtype is not None and dtype.is_floating_point and dtype.itemsize < 4
+
+
+def is_fp8(dtype: torch.dtype) -> bool:
+    return dtype in NAMES and dtype.is_floating_point and dtype.itemsize == 1
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    return tensor.detach().view(torch.uint8) if tensor.dtype in HELD_AS_BYTES else tensor
 
 
 def _result(flat: Any, shape: Sequence[int]) -> Tensor:
@@ -106,6 +117,22 @@ def rounded(value: Tensor, how: str, dtype: torch.dtype, mode: str) -> Tensor:
     if len(value) == 1 and how != "stored" and torch.equal(value, value.to(dtype).double()):
         return value
     return _result(_core.round_rows(value.numpy(), how, NAMES[dtype], mode), value.shape[1:])
+
+
+def e8m0_of(magnitude: Tensor) -> Tensor:
+    """PyTorch's cast never falls, so it takes the ends of an interval to those of the codes."""
+    codes = as_bytes(magnitude[:BOUND_FIELDS].float().to(E8M0)).double()
+    if len(codes) == 1:
+        return codes
+    codes[2] = codes[2].maximum(codes[0])  # The centre may be NaN, whose code is the last.
+    return unjudged_where(magnitude[1] == -math.inf, codes)
+
+
+def number_of_e8m0(code: Tensor) -> Tensor:
+    numbers = code[:BOUND_FIELDS].nan_to_num(0).clamp(0, 255).to(torch.uint8).view(E8M0).double()
+    if len(numbers) == 1:
+        return numbers
+    return unjudged_where(numbers[2].isnan() & undecided(code), numbers)
 
 
 def read_back(value: Tensor, stored: Tensor, dtype: torch.dtype, mode: str) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 from kassay._trace.program import Ref
 from kassay._trace.tracing import RECIPES, RULES, Tracing
 
+_SHORT = 32
+
 
 def whole_if_integer(t: Tracing, ref: Ref, out: Tensor, op: Any, *arguments: Any, **named: Any) -> Any:
     """Declines if the op has wrapped around on these arguments, which no rule follows."""
@@ -45,9 +47,22 @@ def bit_fields(t: Tracing, name: str, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
+@RECIPES.add("searchsorted")
+def _searchsorted(
+    table: Tensor, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
+) -> Any:
+    """It compares each value with a whole row of the table, so one of the two must be short."""
+    if not isinstance(x, Tensor) or x.dim() == 0 or table.numel() == 0:
+        return NotImplemented
+    if min(table.shape[-1], x.numel() // table[..., 0].numel()) > _SHORT:
+        return NotImplemented
+    x, table = x[..., None], table[..., None, :]
+    return (x >= table if right or side == "right" else x > table).sum(-1)
+
+
 @RECIPES.add("bucketize")
 def _bucketize(x: Any, boundaries: Tensor, out_int32: bool = False, right: bool = False) -> Any:
     # A long table would need a value for each of its entries.
-    if not isinstance(x, Tensor) or len(boundaries) > 32:
+    if not isinstance(x, Tensor) or len(boundaries) > _SHORT:
         return NotImplemented
     return (x[..., None] >= boundaries if right else x[..., None] > boundaries).sum(-1)

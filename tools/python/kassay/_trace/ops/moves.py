@@ -125,6 +125,10 @@ def _move(t: Tracing, op: Any, out: Tensor, *arguments: Any, **named: Any) -> An
             (*arguments[:3], torch.full_like(arguments[2], arguments[3], dtype=out.dtype)),
         )
     moved = _moved(t, op, out, arguments, named, {**_GATHERS, **_SCATTERS}.get(name, -1))
+    if moved and name in ("cat", "stack") and len(arguments[0]) == 2 and out.dim() > 0:
+        width = 1 if name == "stack" else arguments[0][0].shape[-1]
+        is_last = (arguments[1] if arguments[1:] else 0) % out.dim() == out.dim() - 1
+        moved.node.half_width = width if is_last and 2 * width == out.shape[-1] else 0
     if (open_places := contested(name, arguments)) is None:
         return moved
     node, pending = moved or t.given(snapshot(out))
@@ -172,7 +176,8 @@ def _holds(dtype: torch.dtype, x: Tensor) -> bool:
 @MOVES.add("clone", "_to_copy", "lift_fresh_copy", "convert_element_type")
 def converted(t: Tracing, op: Any, out: Tensor, x: Tensor, *_: Any, **__: Any) -> Ref | None:
     if not t.storages.is_traced(x):
-        if x.dtype == out.dtype or _holds(out.dtype, x):
+        # Widened fp8 values stay traced, so that a product knows them.
+        if x.dtype == out.dtype or (_holds(out.dtype, x) and not values.is_fp8(x.dtype)):
             return None
     elif not out.dtype.is_floating_point and out.dtype != torch.bool and out.element_size() < 4:
         # PyTorch wraps around. An element that did so here is no rounding of its source.

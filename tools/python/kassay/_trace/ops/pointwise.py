@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from kassay._trace import values
 from kassay._trace.ops.integers import bit_fields, whole_if_integer
-from kassay._trace.program import Context, Kind, Ref
+from kassay._trace.program import Context, Kind, Node, Ref, Step
 from kassay._trace.tracing import RULES, Tracing, is_integer
 
 _FUNCTIONS = "sqrt rsqrt exp log expm1 log1p sigmoid tanh erf sin cos silu".split()
+_FP32 = torch.finfo(torch.float32)
 
 
 @RULES.add(*_FUNCTIONS)
@@ -34,10 +36,35 @@ def _softplus(t: Tracing, op: Any, out: Tensor, x: Tensor, beta: float = 1, thre
     return t.step("where", t.step("less", t.read(threshold), scaled), t.argument(x), smooth)
 
 
+def _half_width(product: Node) -> int:
+    """Of a factor that was joined from two halves, as a rotary embedding's is."""
+    for factor in product.inputs:
+        while factor.kind is Kind.POINT or factor.keeps_order:
+            factor = factor.inputs[-1]
+        if factor.half_width and factor.size == product.size:
+            return 0 if product.shape[-1] % (2 * factor.half_width) else factor.half_width
+    return 0
+
+
+def _half_by_half(t: Tracing, *terms: Ref) -> Sequence[Ref]:
+    """A kernel has an expression for each half. Its compiler rounds one product of each, and fuses the other."""
+    are_products = all(x.pending and x.node.step and x.node.step.rule == "multiply" for x in terms)
+    if not are_products or len({x.node.shape for x in terms}) > 1:
+        return terms
+    width, shape = max(_half_width(x.node) for x in terms), terms[0].node.shape
+    if not width:
+        return terms
+    in_first = t.given(torch.arange(shape[-1], device="cpu") // width % 2 == 0).node
+    return [
+        Ref(t.each_element(Kind.MOVE, Step("where"), [in_first, t.point(x), t.point(x)], shape))
+        for x in terms
+    ]
+
+
 @RULES.add("add", "sub", "rsub")
 def _add(t: Tracing, op: Any, out: Tensor, a: Any, b: Any, alpha: float = 1) -> Any:
     name = op.overloadpacket.__name__
-    first, second = (t.argument(x) for x in ((b, a) if name == "rsub" else (a, b)))
+    first, second = _half_by_half(t, *(t.argument(x) for x in ((b, a) if name == "rsub" else (a, b))))
     if alpha != 1:
         second = t.step("multiply", second, t.argument(alpha))
     return whole_if_integer(
@@ -169,6 +196,41 @@ def _compare(t: Tracing, op: Any, out: Tensor, a: Any, b: Any) -> Ref:
 @RULES.add("isnan")
 def _isnan(t: Tracing, op: Any, out: Tensor, x: Tensor) -> Ref:
     return t.step("is_nan", t.read(x))
+
+
+@RULES.add("signbit")
+def _signbit(t: Tracing, op: Any, out: Tensor, x: Tensor) -> Any:
+    def compute(_: Context, value: Tensor) -> Tensor:
+        """A computed zero or NaN may have either sign."""
+        centre, lo, hi = values.with_fields(value, values.BOUND_FIELDS)[: values.BOUND_FIELDS]
+        signs = torch.stack([centre.signbit(), (hi < 0) & ~centre.isnan(), ~(lo > 0) | centre.isnan()])
+        return signs.double()
+
+    if not t.storages.is_traced(x):
+        return NotImplemented
+    return Ref(t.node(Kind.STEP, out.shape, [t.use(t.read(x))], compute))
+
+
+@RULES.add("frexp")
+def _frexp(t: Tracing, op: Any, out: Any, x: Tensor) -> tuple[Ref, Ref]:
+    def exponents(magnitude: Tensor) -> Tensor:
+        return magnitude[: values.BOUND_FIELDS].frexp().exponent.double()
+
+    def for_normal_numbers(magnitude: Tensor, result: Tensor) -> Tensor:
+        """Subnormals may be flushed, and the exponent of Inf or NaN is not specified."""
+        lo, hi = magnitude[1:3] if len(magnitude) > 1 else magnitude[[0, 0]]
+        is_normal = (lo >= _FP32.tiny) & (hi <= _FP32.max) & magnitude[0].isfinite()
+        is_open = ~is_normal & (hi != 0)
+        return values.unjudged_where(is_open, result) if is_open.any() else result
+
+    def scales(_: Context, magnitude: Tensor) -> Tensor:
+        falling = (-exponents(magnitude)).exp2()
+        return for_normal_numbers(magnitude, falling[[0, 2, 1][: len(falling)]])
+
+    value = Ref(t.use(t.read(x)))
+    size = [t.select("absolute", [value], x.dtype).node]
+    mantissa = t.step("multiply", value, Ref(t.node(Kind.STEP, x.shape, size, scales)))
+    return mantissa, Ref(t.node(Kind.STEP, x.shape, size, lambda _, m: for_normal_numbers(m, exponents(m))))
 
 
 def truth(t: Tracing, x: Tensor) -> Ref:

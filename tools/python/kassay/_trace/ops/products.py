@@ -32,11 +32,11 @@ def _product(
     narrow = t.call.narrow
     rounded = (partials, narrow) if narrow and t.call.inside is Inside.PARTIAL_SUMS else (0, torch.float32)
     related = are_related(a, b)
+    accumulator = "fp8" if unit == "matrix" and (a.from_fp8 or b.from_fp8) else unit
 
     def compute(
         context: Context, x: Tensor, y: Tensor, bilinear: Bilinear = bilinear, shape: Sequence[int] = shape
     ) -> Tensor:
-        accumulator = "fp8" if unit == "matrix" and context.program.has_fp8 else unit
         result = values.sum_of_products(
             bilinear,
             [(x, a_summed), (y, b_summed)],

@@ -51,6 +51,7 @@ RECIPES.update(
     addbmm=lambda x, a, b, beta=1, alpha=1: torch.addmm(
         x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha
     ),
+    copysign=lambda x, sign: torch.where(torch.as_tensor(sign, device=x.device).signbit(), -x.abs(), x.abs()),
     ldexp=lambda x, exponent: x * 2.0**exponent,
 )
 
@@ -69,6 +70,26 @@ def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
 @RECIPES.add("prod")
 def _prod(x: Tensor, dim: int | None = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     return x.flatten().cumprod(0)[-1] if dim is None else x.cumprod(dim).select(dim, -1)
+
+
+@RECIPES.add("linalg_solve_triangular")
+def _solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """By substitution, as the chunked delta rule is written."""
+    if not left:
+        return _solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT
+    if upper:
+        return _solve_triangular(a.flip(-2, -1), b.flip(-2), upper=False, unitriangular=unitriangular).flip(
+            -2
+        )
+    b = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1)
+    solved = b[..., :0, :]
+    for i in range(a.shape[-1]):
+        row = b[..., i, :] - (a[..., i, :i, None] * solved).sum(-2) if i else b[..., 0, :]
+        row = row if unitriangular else row / a[..., i, i, None]
+        solved = torch.cat([solved, row[..., None, :]], -2)
+    return solved
 
 
 @RECIPES.add("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
