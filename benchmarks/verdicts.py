@@ -22,6 +22,8 @@ MLA = "mla_decode/bf16/heads=128,kv=8192x16/normal"
 CASES = [
     "gelu/bf16/m=4096,n=8192/normal",
     "silu_and_mul/bf16/m=4096,n=8192/normal",
+    "gelu/f32/m=4096,n=8192/normal",
+    "silu_and_mul/f32/m=4096,n=8192/normal",
     "rmsnorm/bf16/m=4096,n=8192/normal",
     "add_rmsnorm_smoothquant/bf16-i8/m=4096,n=8192/normal",
     "gemm/bf16/m=512,n=2048,k=2048/normal",

@@ -1,8 +1,18 @@
 #include "kassay/reference/activation/halves.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace kassay::activation {
+namespace {
+
+// The width is a constant, or each element would cost a call.
+template <Index kWidth>
+void copy_every_other(const std::byte* from, Index count, std::byte* to) {
+  for (Index i = 0; i < count; ++i) std::memcpy(to + i * kWidth, from + 2 * i * kWidth, kWidth);
+}
+
+}  // namespace
 
 Half::Half(const Problem& problem, Which which)
     : tensor_(&problem.input(!problem.has("gate") ? "x"
@@ -16,12 +26,11 @@ Half::Half(const Problem& problem, Which which)
 
 std::vector<std::byte> Half::bits(Index first, Index count) const {
   const Index width = bytes_of(dtype());
-  std::vector<std::byte> bits((run_ == 1 ? 2 : 1) * count * width);
+  std::vector<std::byte> bits(count * width);
   if (run_ == 1) {
-    tensor_->read_bits(2 * first, 2 * count, bits.data());
-    for (Index i = 1 - which_; i < count; ++i)
-      std::copy_n(&bits[(2 * i + which_) * width], width, &bits[i * width]);
-    bits.resize(count * width);
+    std::vector<std::byte> pairs(2 * bits.size());
+    tensor_->read_bits(2 * first, 2 * count, pairs.data());
+    (width == 2 ? copy_every_other<2> : copy_every_other<4>)(&pairs[which_ * width], count, bits.data());
     return bits;
   }
   for (Index at = first; at < first + count;) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
-#include <numbers>
 #include <optional>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "kassay/reference/error/elementwise.h"
 #include "kassay/reference/error/functions.h"
 #include "kassay/reference/formats/codec.h"
+#include "kassay/reference/support/elementary.h"
 
 namespace kassay {
 namespace {
@@ -18,18 +18,18 @@ namespace {
 // Past this every gate is 0 or 1 in f64, and below it no error term overflows.
 constexpr double kSaturated = 1000;
 
-double sigmoid(double a) { return 1 / (1 + std::exp(-a)); }
+double unsaturated(double x) { return at_most(at_least(x, -kSaturated), kSaturated); }
 
 // 1 / (1 + exp(-a)): an addition and a division. It may flush to 0, as it does once exp(-a) overflows.
 Interval logistic_gate(double a, int argument_roundings) {
-  const double gate = sigmoid(a);
+  const double gate = elementary::logistic(a);
   return in_fp32(exactly(gate), sigmoid_error(a, gate, argument_roundings) + kU + kMathError);
 }
 
 // (1 + erf(x/√2)) / 2. The sum cancels for negative x, so the error is absolute: erf's own, taken at 1, and
 // two roundings of its argument, which erf'(a)·a ≤ 1/2 turns into u. Then the addition.
 Interval erf_gate(double x, bool polynomial) {
-  const double gate = std::erfc(-x / std::numbers::sqrt2) / 2;
+  const double gate = elementary::normal_distribution(x);
   return around(gate, ((polynomial ? kPolynomialErfError : kErfError) + kU) / 2 + kU * gate);
 }
 
@@ -39,7 +39,7 @@ double tanh_argument(double x) { return kRootTwoOverPi * (x + kCubic * x * x * x
 // additions err by an absolute amount that also covers the others. The argument takes seven roundings.
 Interval tanh_gate(double x) {
   const double a = 2 * tanh_argument(x);
-  const double gate = sigmoid(a);
+  const double gate = elementary::logistic(a);
   return around(gate, sigmoid_error(a, gate, 7) * gate + kMathError + 2 * kU);
 }
 
@@ -58,25 +58,29 @@ Interval rational_tanh_gate(double x) {
                  (roundings(20) + kMathError) / 2);
 }
 
-Interval fp32_gate(const ActivationForm& form, double x) {
-  switch (form.function) {
-    case Activation::Silu:
-      return logistic_gate(x, 0);
-    case Activation::GeluQuick:
-      return logistic_gate(kQuick * x, 2);
-    case Activation::Gelu:
-      return erf_gate(x, form.polynomial_erf);
-    case Activation::GeluTanh:
-      break;
-  }
-  return form.rational_tanh ? rational_tanh_gate(x) : tanh_gate(x);
+// Gives use(gate), for the function from x to its gate, so that a loop in `use` has no switch.
+template <class Use>
+auto with_gate(const ActivationForm& form, Use use) {
+  if (form.function == Activation::Gelu)
+    return use([polynomial = form.polynomial_erf](double x) { return erf_gate(x, polynomial); });
+  if (form.function == Activation::GeluTanh) return use([](double x) { return tanh_gate(x); });
+  const bool quick = form.function == Activation::GeluQuick;
+  return use([slope = quick ? kQuick : 1, steps = quick ? 2 : 0](double x) {
+    return logistic_gate(slope * x, steps);
+  });
 }
 
-Interval evaluate(const ActivationForm& form, double x) {
+Interval fp32_gate(const ActivationForm& form, double x) {
+  if (form.rational_tanh && form.function == Activation::GeluTanh) return rational_tanh_gate(x);
+  return with_gate(form, [x](auto gate) { return gate(x); });
+}
+
+// Not inlined: it cannot vectorise, and each copy in a vector loop would take seconds to compile.
+[[gnu::noinline]] Interval evaluate(const ActivationForm& form, double x) {
   if (std::isnan(x)) return kMustBeNaN;
   if (std::isinf(x)) return x > 0 ? exactly(x) : or_nan(exactly(0));  // the limit, or IEEE's -Inf·0
 
-  const double bounded = at_most(at_least(x, -kSaturated), kSaturated);
+  const double bounded = unsaturated(x);
   Interval gate = fp32_gate(form, bounded);
   // The gate is (1 + t)/2 for a tanh t, and the sum is rounded.
   if (form.fast_tanh) gate = widened(gate, 0, kFastTanhError * std::fabs(gate.exact - 0.5) + kU);
@@ -89,7 +93,7 @@ Interval evaluate(const ActivationForm& form, double x) {
   return tiny ? hull(y, rounded(y * 2, round) * 0.5) : y;
 }
 
-double value_at(const ActivationForm& form, double x) {
+[[gnu::noinline]] double value_at(const ActivationForm& form, double x) {
   return std::fabs(x) <= kSaturated ? x * fp32_gate(form, x).exact : evaluate(form, x).exact;
 }
 
@@ -116,10 +120,31 @@ Interval evaluate(const ActivationForm& form, Interval x) {
   return std::isnan(x.exact) ? or_nan(y) : y;
 }
 
+// An fp32 number whose half is one too, and is not flushed.
+bool halves_exactly(Interval x) {
+  return every(x.lo == x.exact, x.hi == x.exact, fits_fp32(exactly(x.exact)), std::fabs(x.exact) <= kF32Max,
+               some(std::fabs(x.exact) >= 2 * kF32MinNormal, x.exact == 0));
+}
+
+// evaluate() for each element. Nearly all stored inputs need only the gate and a product, which vectorise.
+Value evaluate_all(const ActivationForm& form, const Value& x) {
+  const bool takes_short_cuts = form.stepwise() || form.fast_tanh || form.rational_tanh;
+  const Index plain =
+      takes_short_cuts ? 0
+                       : count_where(x.size(), [all = Ranges(x)](Index i) { return halves_exactly(all[i]); });
+  if (plain == 0) return Value::of(x.extent(), [&](Index i) { return evaluate(form, x[i]); });
+  Value y = with_gate(form, [&](auto gate) {
+    const auto rule = [gate](Interval v) { return in_fp32(gate(unsaturated(v.exact)) * v.exact); };
+    return apply_rule(x.extent(), rule, Operand<Points>{x});
+  });
+  if (plain == x.size()) return y;
+  return y.replaced([&](Index i, Interval v) { return halves_exactly(x[i]) ? v : evaluate(form, x[i]); });
+}
+
 }  // namespace
 
 Value activate(const ActivationForm& form, const Value& x) {
-  Value bounds = Value::of(x.extent(), [&](Index i) { return evaluate(form, x[i]); });
+  Value bounds = evaluate_all(form, x);
   if (!x.has_noise()) return bounds;
   return with_noise_through(
       bounds, x, [&](double v) { return value_at(form, v); },

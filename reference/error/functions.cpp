@@ -1,6 +1,7 @@
 #include "kassay/reference/error/functions.h"
 
 #include "kassay/reference/error/elementwise.h"
+#include "kassay/reference/support/elementary.h"
 
 namespace kassay {
 namespace {
@@ -63,9 +64,21 @@ Value exp(const Value& x) {
 
 // 1 / (1 + exp(-x)): an addition and a division.
 Value sigmoid(const Value& x) {
-  return monotone(
-      x, [](double v) { return 1 / (1 + std::exp(-v)); },
-      [](double v, double y) { return (sigmoid_error(bounded(v), y, 0) + kU + kMathError) * y; });
+  const auto f = [](double v) { return elementary::logistic(v); };
+  const auto error_at = [](double v, double y) {
+    return (sigmoid_error(bounded(v), y, 0) + kU + kMathError) * y;
+  };
+  if (!x.ordinary() || x.has_noise()) return monotone(x, f, error_at);
+  // The same with no special cases, so that it vectorises.
+  const auto at = [=](double end) {
+    const double y = f(end);
+    return in_fp32(around(y, error_at(end, y)), 0);
+  };
+  const auto rule = [=](Interval v) {
+    const Interval both = hull(at(v.lo), at(v.hi));
+    return Interval{f(v.exact), both.lo, both.hi};
+  };
+  return apply_rule(x.extent(), rule, Operand<Ranges>{x});
 }
 
 Value softplus(const Value& x, Softplus spelling) {

@@ -36,6 +36,7 @@ class Real {
   friend Real log1p(const Real& a) { return a.apply(mpfr_log1p); }
   friend Real tanh(const Real& a) { return a.apply(mpfr_tanh); }
   friend Real erf(const Real& a) { return a.apply(mpfr_erf); }
+  friend Real erfc(const Real& a) { return a.apply(mpfr_erfc); }
   friend Real acos(const Real& a) { return a.apply(mpfr_acos); }
 
  private:
