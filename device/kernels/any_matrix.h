@@ -6,28 +6,28 @@
 
 namespace kassay::kernels {
 
-// Null data means that the tensor is absent. Rows may have any alignment, and only `count` columns are moved.
+// Null data means that the tensor is absent. Only `count` columns are moved, at any alignment unless it is
+// Whole.
 struct AnyMatrix {
   void* data;
   std::int64_t stride;
   kassay_dtype dtype;
 
-  template <int N>
-  __device__ __forceinline__ Pack<float, N> load(std::int64_t row, std::int64_t column,
-                                                 std::int64_t count) const {
+  template <int N, class Count>
+  __device__ __forceinline__ Pack<float, N> load(std::int64_t row, std::int64_t column, Count count) const {
     return load_floats<N>(dtype, data, row * stride + column, count);
   }
 
-  template <int N>
+  template <int N, class Count>
   __device__ __forceinline__ void store(std::int64_t row, std::int64_t column, const Pack<float, N>& values,
-                                        std::int64_t count) const {
+                                        Count count) const {
     store_floats<N>(dtype, data, row * stride + column, values, count);
   }
 
   // The result of inputs of type T, which has that type unless they are f32.
-  template <class T, int N>
+  template <class T, int N, class Count>
   __device__ __forceinline__ void store_as(std::int64_t row, std::int64_t column,
-                                           const Pack<float, N>& values, std::int64_t count) const {
+                                           const Pack<float, N>& values, Count count) const {
     if constexpr (std::is_same_v<T, float>) {
       store(row, column, values, count);
     } else {
@@ -39,6 +39,16 @@ struct AnyMatrix {
 inline AnyMatrix any_matrix(const kassay_call* call, const char* name) {
   const kassay_tensor* found = kassay_find_tensor(call, name);
   return found == nullptr ? AnyMatrix{} : AnyMatrix{found->data, found->strides[0], found->dtype};
+}
+
+// Whether every run of `elements` in the tensor's last axis can move in aligned packs. An absent one can.
+inline bool has_aligned_runs(const kassay_call* call, const char* name, int elements) {
+  const kassay_tensor* t = kassay_find_tensor(call, name);
+  if (t == nullptr) return true;
+  bool aligned =
+      is_aligned(t->data, 16) && has_unit_inner_stride(*t) && t->shape[t->ndim - 1] % elements == 0;
+  for (int axis = 0; axis + 1 < t->ndim; ++axis) aligned = aligned && t->strides[axis] % elements == 0;
+  return aligned;
 }
 
 }  // namespace kassay::kernels

@@ -82,6 +82,22 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack, std::i
   }
 }
 
+// In place of a count: all of a pack, which is aligned. A count costs a branch, and what is loaded under a
+// branch is waited for at once.
+struct Whole {
+  __device__ friend constexpr bool operator<(int /*index*/, Whole /*count*/) { return true; }
+};
+
+template <int N, class T>
+__device__ __forceinline__ Pack<T, N> load_pack(const T* from, Whole /*count*/) {
+  return load_pack<N>(from);
+}
+
+template <class T, int N>
+__device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack, Whole /*count*/) {
+  store_pack(to, pack);
+}
+
 template <class T, int N>
 __device__ __forceinline__ Pack<float, N> to_float(const Pack<T, N>& pack) {
   Pack<float, N> values;
@@ -111,34 +127,34 @@ using gpu::to_float;
 // Codes of i8 or an fp8 type. They saturate at the format's limits: clamp first for a lower one.
 template <int N>
 __device__ __forceinline__ Pack<std::uint8_t, N> quantize(kassay_dtype dtype, const Pack<float, N>& values) {
-  using Codes = Pack<std::uint8_t, N>;
-  switch (dtype) {
-    case KASSAY_E4M3FN:
-      return bit_cast<Codes>(from_float<E4m3fn>(values));
-    case KASSAY_E4M3FNUZ:
-      return bit_cast<Codes>(from_float<E4m3fnuz>(values));
-    case KASSAY_E5M2:
-      return bit_cast<Codes>(from_float<E5m2>(values));
-    case KASSAY_E5M2FNUZ:
-      return bit_cast<Codes>(from_float<E5m2fnuz>(values));
-    default:
-      return bit_cast<Codes>(from_float<std::int8_t>(values));
-  }
+  // Held as bytes on the way, they would each be unpacked and packed again.
+  const auto as = [&]<class Q>(Q) {
+    Pack<std::uint16_t, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i)
+      pairs.x[i] = bit_cast<std::uint16_t>(from_floats<Q>(values.x[2 * i], values.x[2 * i + 1]));
+    return bit_cast<detail::Words<Pack<std::uint8_t, N>>>(pairs);
+  };
+  return bit_cast<Pack<std::uint8_t, N>>(dtype == KASSAY_E4M3FN     ? as(E4m3fn{})
+                                         : dtype == KASSAY_E4M3FNUZ ? as(E4m3fnuz{})
+                                         : dtype == KASSAY_E5M2     ? as(E5m2{})
+                                         : dtype == KASSAY_E5M2FNUZ ? as(E5m2fnuz{})
+                                                                    : as(std::int8_t{}));
 }
 
 // From a tensor of f32, f16 or bf16, starting `offset` elements in.
-template <int N>
+template <int N, class Count>
 __device__ __forceinline__ Pack<float, N> load_floats(kassay_dtype dtype, const void* data,
-                                                      std::int64_t offset, std::int64_t count) {
+                                                      std::int64_t offset, Count count) {
   if (dtype == KASSAY_F32) return load_pack<N>(static_cast<const float*>(data) + offset, count);
   const auto halves = load_pack<N>(static_cast<const F16*>(data) + offset, count);
   return dtype == KASSAY_F16 ? to_float(halves) : to_float(bit_cast<Pack<Bf16, N>>(halves));
 }
 
 // To a tensor of f32, f16 or bf16, starting `offset` elements in.
-template <int N>
+template <int N, class Count>
 __device__ __forceinline__ void store_floats(kassay_dtype dtype, void* data, std::int64_t offset,
-                                             const Pack<float, N>& values, std::int64_t count) {
+                                             const Pack<float, N>& values, Count count) {
   if (dtype == KASSAY_F32) {
     store_pack(static_cast<float*>(data) + offset, values, count);
     return;

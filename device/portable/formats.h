@@ -77,13 +77,19 @@ __device__ __forceinline__ Pair<float> to_floats(E2m1Pair x) {
 
 // It saturates, and turns NaN into 0.
 __device__ __forceinline__ E2m1Pair to_e2m1(float even, float odd) {
-  const auto narrow = [](float x) {
-    const float m = fabsf(x);
-    const int code = int{m > 0.25F} + int{m >= 0.75F} + int{m > 1.25F} + int{m >= 1.75F} + int{m > 2.5F} +
-                     int{m >= 3.5F} + int{m > 5};
-    return code | static_cast<int>(bit_cast<std::uint32_t>(x) >> 28 & 8);
+  // The code rises by 4 from 0 to 2, by 2 from there to 4, and by 1 from there to 6. At most one of those
+  // steps is not whole, and a sum with 2^23 rounds it to nearest even. Comparisons would take twice as long.
+  const auto append = [](std::uint32_t bits, float x) {
+    const auto part = [x](float before) { return fminf(fmaxf(fmaf(fabsf(x), 0.5F, -before), 0.0F), 1.0F); };
+    const float sum = fmaf(part(1), 2.0F, fmaf(part(0), 4.0F, 0x1p23F)) + part(2);
+#ifdef KASSAY_TARGET_CUDA
+    bits = __funnelshift_l(bit_cast<std::uint32_t>(x), bits, 1);
+#else
+    bits = bits << 1 | bit_cast<std::uint32_t>(x) >> 31;
+#endif
+    return 8 * bits + bit_cast<std::uint32_t>(sum);
   };
-  return {static_cast<std::uint8_t>(narrow(even) | narrow(odd) << 4)};
+  return {static_cast<std::uint8_t>(append(append(0, odd), even))};
 }
 
 __device__ __forceinline__ float to_float(F16 x) {

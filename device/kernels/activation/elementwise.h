@@ -103,7 +103,7 @@ template <class Function, bool kGated, class T, class Output>
 __global__ void __launch_bounds__(kElementwiseThreads)
     activate(Elementwise<Function, kGated, T, Output> work) {
   using Work = decltype(work);
-  const std::int64_t row = (std::int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+  const std::int64_t row = row_in_grid();
   if (row >= work.m) return;
   const int tile = blockDim.x * kPacksPerThread * Work::N;
   const std::int64_t first_column = std::int64_t{blockIdx.x} * tile;

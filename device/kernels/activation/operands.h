@@ -21,6 +21,11 @@ inline Halves halves_of(const kassay_call* call, bool gated) {
 inline constexpr int kOperandPack = 8;
 inline constexpr int kOperandThreads = 128;
 
+// Under launch_over_rows. It may lie past the last row.
+__device__ __forceinline__ std::int64_t row_in_grid() {
+  return (std::int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+}
+
 struct PackPlace {
   std::int64_t row, column;
   int count;  // 0 for a thread with no work
@@ -30,7 +35,7 @@ struct PackGrid {
   std::int64_t m, n;
 
   [[nodiscard]] __device__ PackPlace own_place() const {
-    const std::int64_t row = (std::int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+    const std::int64_t row = row_in_grid();
     const std::int64_t column = (std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kOperandPack;
     return {row, column, row < m && column < n ? static_cast<int>(lesser(n - column, kOperandPack)) : 0};
   }

@@ -3,12 +3,13 @@
 #include <utility>
 
 #include "kassay/device/kernels/activation/functions.h"
+#include "kassay/device/kernels/activation/operands.h"
 #include "kassay/device/kernels/layer/tensors.h"
 
 namespace kassay::kernels::layer {
 namespace {
 
-constexpr int kMostTaps = 4, kChannels = 4, kTile = 32, kConvolutionThreads = 128;
+constexpr int kMostTaps = 4, kChannels = 4, kTile = 16, kConvolutionThreads = 128;
 
 using Channels = Pack<float, kChannels>;
 
@@ -18,6 +19,7 @@ struct Convolution {
   Index tokens, channels, batch, slots;
   int width;
   bool silu;
+  bool aligned;  // x and y have 16 bits, and move in whole packs.
 
   // The input `offset` tokens after the start of a sequence, or before it.
   __device__ float input(Index sequence, Index start, Index offset, Index channel) const {
@@ -36,26 +38,70 @@ struct Convolution {
   }
 };
 
-__global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) {
-  const Index packs = ceil_div(in.channels, kChannels), thread = thread_in_grid();
-  const Index first = thread / packs * kTile, channel = thread % packs * kChannels,
-              count = in.channels - channel;
-  const Index last = lesser(first + kTile, in.bounds.integer(in.batch));
-  if (first >= last) return;
+// A thread's channels. Taps and inputs are indexed by their delay, so the newest comes first.
+struct Window {
+  Channels taps[kMostTaps] = {}, inputs[kMostTaps] = {}, bias{};
 
-  // Both are indexed by the delay, so the newest comes first.
-  Channels taps[kMostTaps] = {}, window[kMostTaps] = {}, bias{};
+  __device__ __forceinline__ Window(const Convolution& in, Index channel) {
 #pragma unroll
-  for (int c = 0; c < kChannels; ++c) {
-    if (c >= count) continue;
-    if (in.bias.data != nullptr) bias.x[c] = in.bias.load(in.bias.offset(channel + c));
+    for (int c = 0; c < kChannels; ++c) {
+      const Index own = lesser(channel + c, in.channels - 1);
+      if (in.bias.data != nullptr) bias.x[c] = in.bias.load(in.bias.offset(own));
+      const auto weights = in.weight.load<kMostTaps>(in.weight.offset(own), in.width);
+      // With constant indices, so that all stays in registers.
 #pragma unroll
-    for (int delay = 0; delay < kMostTaps; ++delay) {
-      if (delay < in.width)
-        taps[delay].x[c] = in.weight.load(in.weight.offset(channel + c, in.width - 1 - delay));
+      for (int delay = 0; delay < kMostTaps; ++delay) {
+#pragma unroll
+        for (int j = 0; j + delay < kMostTaps; ++j)
+          taps[delay].x[c] = j + delay + 1 == in.width ? weights.x[j] : taps[delay].x[c];
+      }
     }
   }
 
+  // Takes the next token, and gives its output.
+  __device__ __forceinline__ Channels slide(const Channels& token, int width, bool silu) {
+    inputs[0] = token;
+    Channels sum = bias;
+#pragma unroll
+    for (int delay = kMostTaps - 1; delay >= 0; --delay) {
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) {
+        // A tap of zero would still let an older NaN in.
+        if (delay < width) sum.x[c] = fmaf(taps[delay].x[c], inputs[delay].x[c], sum.x[c]);
+      }
+      if (delay > 0) inputs[delay] = inputs[delay - 1];
+    }
+#pragma unroll
+    for (float& value : sum.x) value = silu ? Silu()(value) : value;
+    return sum;
+  }
+};
+
+// For a whole, aligned tile that lies in one sequence with the tokens before it. All its loads fly at once.
+template <class T>
+__device__ __forceinline__ void convolve_within_sequence(const Convolution& in, Window& window, Index first,
+                                                         Index channel) {
+  constexpr int kBefore = kMostTaps - 1;
+  const T* from = static_cast<const T*>(in.x.data) + in.x.offset(first - kBefore) + channel;
+  T* to = static_cast<T*>(in.y.data) + in.y.offset(first) + channel;
+  Pack<T, kChannels> tokens[kBefore + kTile];
+#pragma unroll
+  for (auto& token : tokens) {
+    token = load_pack<kChannels>(from);
+    from += in.x.stride[0];
+  }
+#pragma unroll
+  for (int delay = 1; delay <= kBefore; ++delay) window.inputs[delay] = to_float(tokens[kBefore - delay]);
+#pragma unroll
+  for (int i = 0; i < kTile; ++i) {
+    store_pack(to, from_float<T>(window.slide(to_float(tokens[kBefore + i]), in.width, in.silu)));
+    to += in.y.stride[0];
+  }
+}
+
+__device__ __forceinline__ void convolve_any_tile(const Convolution& in, Window& window, Index first,
+                                                  Index channel) {
+  const Index last = lesser(first + kTile, in.bounds.integer(in.batch)), count = in.channels - channel;
   Channels next = in.x.load<kChannels>(in.x.offset(first) + channel, count);
   for (Index token = first, end = first; token < last; ++token) {
     if (token == end) {
@@ -66,24 +112,28 @@ __global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) 
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
           if (delay < in.width && c < count)
-            window[delay].x[c] = in.input(sequence, start, token - start - delay, channel + c);
+            window.inputs[delay].x[c] = in.input(sequence, start, token - start - delay, channel + c);
         }
       }
     }
-    window[0] = next;
+    const Channels sum = window.slide(next, in.width, in.silu);
     if (token + 1 < last) next = in.x.load<kChannels>(in.x.offset(token + 1) + channel, count);
-
-    Channels sum = bias;
-#pragma unroll
-    for (int delay = kMostTaps - 1; delay >= 0; --delay) {
-      if (delay >= in.width) continue;  // A tap of zero would still let an older NaN in.
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) sum.x[c] = fmaf(taps[delay].x[c], window[delay].x[c], sum.x[c]);
-      if (delay > 0) window[delay] = window[delay - 1];
-    }
-#pragma unroll
-    for (float& value : sum.x) value = in.silu ? Silu()(value) : value;
     in.y.store(in.y.offset(token) + channel, sum, count);
+  }
+}
+
+__global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) {
+  const Index first = row_in_grid() * kTile, channel = thread_in_grid() * kChannels;
+  if (first >= in.tokens || channel >= in.channels) return;
+  Window window(in, channel);
+  const Index sequence = in.sequence_of(first);
+  if (!in.aligned || first - (kMostTaps - 1) < in.bounds.integer(sequence) ||
+      first + kTile > in.bounds.integer(sequence + 1)) {
+    convolve_any_tile(in, window, first, channel);
+  } else if (in.x.dtype == KASSAY_F16) {
+    convolve_within_sequence<F16>(in, window, first, channel);
+  } else {
+    convolve_within_sequence<Bf16>(in, window, first, channel);
   }
 }
 
@@ -115,12 +165,18 @@ kassay_status run_convolution(const kassay_call* call) {
     if (transposed) std::swap(each->stride[1], each->stride[2]);
   }
 
-  const auto over = [&](void (*kernel)(Convolution), Index threads) {
-    if (threads == 0) return KASSAY_OK;
-    return launch(call, kernel, ceil_div(threads, kConvolutionThreads), kConvolutionThreads, 0, in);
-  };
-  const kassay_status status = over(convolve, ceil_div(in.tokens, kTile) * ceil_div(in.channels, kChannels));
-  return status != KASSAY_OK ? status : over(keep_states, in.batch * in.channels);
+  in.aligned = x.dtype != KASSAY_F32 && has_aligned_runs(call, "x", kChannels) &&
+               has_aligned_runs(call, "y", kChannels);
+
+  if (in.batch * in.channels == 0) return KASSAY_OK;
+  if (in.tokens > 0) {
+    const kassay_status status =
+        launch_over_rows(call, convolve, kConvolutionThreads, ceil_div(in.tokens, kTile),
+                         ceil_div(in.channels, kChannels), in);
+    if (status != KASSAY_OK) return status;
+  }
+  return launch(call, keep_states, ceil_div(in.batch * in.channels, kConvolutionThreads), kConvolutionThreads,
+                0, in);
 }
 
 const Registration kConvolution({.op = "causal_conv1d",

@@ -1,5 +1,8 @@
 // (a, b) becomes (a·cos - b·sin, b·cos + a·sin). A thread reads whole pairs before it writes them, so y may
 // be x.
+#include <initializer_list>
+
+#include "kassay/device/kernels/activation/operands.h"
 #include "kassay/device/kernels/layer/tensors.h"
 
 namespace kassay::kernels::layer {
@@ -9,9 +12,9 @@ constexpr int kRopePairs = 8, kRopeThreads = 128;
 
 struct Rope {
   Operand x, table, positions, y;
-  Index heads, width, pairs;
-  Index rotating, parts;  // A head's first threads rotate, and the rest copy.
-  Index threads;
+  Index tokens;
+  int heads, width, pairs;
+  int rotating, parts;  // A head's first threads rotate, and the rest copy.
   bool interleaved;
 };
 
@@ -21,26 +24,38 @@ __device__ __forceinline__ void rotate(float& a, float& b, float cos, float sin)
   a = first;
 }
 
+// kAligned: every pack is whole and aligned.
+template <class T, bool kAligned>
 __global__ void __launch_bounds__(kRopeThreads) rope(Rope in) {
-  const Index thread = thread_in_grid();
-  if (thread >= in.threads) return;
-  const Index row = thread / in.parts, part = thread - row * in.parts;
-  const Index token = row / in.heads, head = row - token * in.heads;
+  const Index token = row_in_grid();
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+  const auto head = static_cast<int>(thread / in.parts), part = static_cast<int>(thread % in.parts);
+  if (token >= in.tokens || head >= in.heads) return;
   const bool rotates = part < in.rotating, halves = rotates && !in.interleaved;
+  const auto count = []([[maybe_unused]] int left) {
+    if constexpr (kAligned) {
+      return Whole{};
+    } else {
+      return left;
+    }
+  };
 
   // Two packs: one from each half, or two neighbours.
-  const Index pair = part * kRopePairs, rotated = 2 * in.pairs;
-  const Index low = halves ? pair : rotates ? 2 * pair : rotated + 2 * kRopePairs * (part - in.rotating);
-  const Index high = low + (halves ? in.pairs : kRopePairs);
-  const Index end = rotates ? rotated : in.width;
-  const Index low_count = (halves ? in.pairs : end) - low, high_count = end - high;
-  const Index from = in.x.offset(token, head), to = in.y.offset(token, head);
-  auto a = in.x.load<kRopePairs>(from + low, low_count), b = in.x.load<kRopePairs>(from + high, high_count);
+  const int pair = part * kRopePairs, rotated = 2 * in.pairs;
+  const int low = halves ? pair : rotates ? 2 * pair : rotated + 2 * kRopePairs * (part - in.rotating);
+  const int high = low + (halves ? in.pairs : kRopePairs);
+  const int end = rotates ? rotated : in.width;
+  const auto low_count = count((halves ? in.pairs : end) - low), high_count = count(end - high);
+  const T* from = static_cast<const T*>(in.x.data) + in.x.offset(token, head);
+  T* to = static_cast<T*>(in.y.data) + in.y.offset(token, head);
+  const Index position = in.positions.integer(token);
+  auto a = to_float(load_pack<kRopePairs>(from + low, low_count)),
+       b = to_float(load_pack<kRopePairs>(from + high, high_count));
 
   if (rotates) {
-    const Index angles = in.table.offset(in.positions.integer(token)) + pair;
-    const auto cos = in.table.load<kRopePairs>(angles, in.pairs - pair),
-               sin = in.table.load<kRopePairs>(angles + in.pairs, in.pairs - pair);
+    const Index angles = in.table.offset(position) + pair;
+    const auto cos = in.table.load<kRopePairs>(angles, count(in.pairs - pair)),
+               sin = in.table.load<kRopePairs>(angles + in.pairs, count(in.pairs - pair));
     if (halves) {
 #pragma unroll
       for (int i = 0; i < kRopePairs; ++i) rotate(a.x[i], b.x[i], cos.x[i], sin.x[i]);
@@ -52,22 +67,29 @@ __global__ void __launch_bounds__(kRopeThreads) rope(Rope in) {
       }
     }
   }
-  in.y.store(to + low, a, low_count);
-  in.y.store(to + high, b, high_count);
+  store_pack(to + low, from_float<T>(a), low_count);
+  store_pack(to + high, from_float<T>(b), high_count);
 }
 
 kassay_status run_rope(const kassay_call* call) {
   const kassay_tensor& x = tensor(call, "x");
+  if (x.shape[1] * x.shape[2] > INT32_MAX / 2) return decline(call, "a token has 2^30 or more elements");
   Rope in{operand(call, "x"), operand(call, "cos_sin"), operand(call, "positions"), operand(call, "y")};
-  in.heads = x.shape[1];
-  in.width = x.shape[2];
-  in.pairs = tensor(call, "cos_sin").shape[1] / 2;
+  in.tokens = x.shape[0];
+  in.heads = static_cast<int>(x.shape[1]);
+  in.width = static_cast<int>(x.shape[2]);
+  in.pairs = static_cast<int>(tensor(call, "cos_sin").shape[1] / 2);
   in.rotating = ceil_div(in.pairs, kRopePairs);
   in.parts = in.rotating + (in.x.data == in.y.data ? 0 : ceil_div(in.width - 2 * in.pairs, 2 * kRopePairs));
-  in.threads = x.shape[0] * in.heads * in.parts;
   in.interleaved = parameter(call, "interleaved") != 0;
-  if (in.threads == 0) return KASSAY_OK;
-  return launch(call, rope, ceil_div(in.threads, kRopeThreads), kRopeThreads, 0, in);
+  if (in.tokens * in.heads * in.parts == 0) return KASSAY_OK;
+  bool aligned = in.pairs % kRopePairs == 0 && in.width % (2 * kRopePairs) == 0;
+  for (const char* name : {"x", "cos_sin", "y"})
+    aligned = aligned && has_aligned_runs(call, name, kRopePairs);
+  return dispatch<F16, Bf16, float>(call, x.dtype, [&]<class T>(T) {
+    return launch_over_rows(call, aligned ? rope<T, true> : rope<T, false>, kRopeThreads, in.tokens,
+                            in.heads * in.parts, in);
+  });
 }
 
 const Registration kRope({.op = "rope",

@@ -19,8 +19,8 @@ struct Operand {
 
   __device__ float load(Index at) const { return load_float(dtype, data, at); }
   __device__ void store(Index at, float value) const { store_float(dtype, data, at, value); }
-  template <int N>
-  __device__ Pack<float, N> load(Index at, Index count) const {
+  template <int N, class Count>
+  __device__ Pack<float, N> load(Index at, Count count) const {
     return load_floats<N>(dtype, data, at, count);
   }
   template <int N>

@@ -28,13 +28,13 @@ struct GatedValues {
   float squares;           // of v
 };
 
-template <class T>
+template <class T, bool kHeld>
 __global__ void __launch_bounds__(kLargestTeam)
     gated_rmsnorm(Rows<T> rows, Steps<T> steps, Gate<T> gate, AnyMatrix y) {
   constexpr int N = kPackSize<T>;
   const Team team = rows.own_team();
   const Place place = rows.own_place(steps.n);
-  const auto load = [&](int at, int count) {
+  const auto load = [&](int at, auto count) {
     return GatedPacks<T>{load_pack<N>(place.in(rows.x, at), count),
                          load_pack<N>(place.in(gate.z, at), count)};
   };
@@ -49,13 +49,13 @@ __global__ void __launch_bounds__(kLargestTeam)
     }
     return values;
   };
-  const HeldRow<T, GatedValues<N>, decltype(load), decltype(convert)> row(team, steps.n, load, convert);
+  const auto row = row_of<T, kHeld>(team, steps.n, load, convert);
 
   float squares = 0;
-  row.for_each([&](int, int, const GatedValues<N>& values) { squares += values.squares; });
+  row.for_each([&](int, auto, const GatedValues<N>& values) { squares += values.squares; });
   const float r = rsqrtf(fmaf(team.sum(squares), steps.inverse_n, steps.eps));
 
-  row.for_each([&](int at, int count, const GatedValues<N>& values) {
+  row.for_each([&](int at, auto count, const GatedValues<N>& values) {
     Pack<float, N> result = columns_or<N>(1, steps.weight, place.first_weight + at, count);
 #pragma unroll
     for (int i = 0; i < N; ++i) result.x[i] *= values.product.x[i] * r;
@@ -72,7 +72,8 @@ kassay_status run_gated(const kassay_call* call) {
     const Gate<T> gate{view<const T, 2>(call, "z"), parameter_is(call, "activation", "sigmoid"),
                        parameter(call, "norm_before_gate") != 0};
     return for_rows<T>(call, width, [&](const Rows<T>& rows, std::int64_t blocks, std::int64_t threads) {
-      return launch(call, gated_rmsnorm<T>, blocks, threads, 0, rows, steps_of<T>(call, width), gate,
+      const auto kernel = fits_registers<T>(call, width) ? gated_rmsnorm<T, true> : gated_rmsnorm<T, false>;
+      return launch(call, kernel, blocks, threads, 0, rows, steps_of<T>(call, width), gate,
                     any_matrix(call, "y"));
     });
   });

@@ -32,6 +32,12 @@ struct Rows {
     const auto head = static_cast<int>(run % heads);
     return {run / heads, head * width, head * weight_per_head};
   }
+  // With two reductions a block is loading for too little of its life to keep memory busy. Not for heads.
+  __device__ void prefetch_later_row(Place place, int width) const {
+    if (place.row + rows_ahead >= count) return;
+    const int column = own_team().member * kPacksPerThread * kPackSize<T>;
+    if (column < width) prefetch(x.at(place.row + rows_ahead) + column);
+  }
 };
 
 template <class T, class W, bool kQuantised, bool kAdds>
@@ -42,11 +48,7 @@ __global__ void __launch_bounds__(kLargestTeam) aligned_rows(Rows<T> rows, Steps
   if (kQuantised || kAdds) rows.heads = 1;
 
   const Place place = rows.own_place(steps.n);
-  // With two reductions a block is loading for too little of its life to keep memory busy.
-  if (kQuantised && !kAdds && place.row + rows.rows_ahead < rows.count) {
-    const int column = rows.own_team().member * kPacksPerThread * N;
-    if (column < steps.n) prefetch(rows.x.at(place.row + rows.rows_ahead) + column);
-  }
+  if (kQuantised && !kAdds) rows.prefetch_later_row(place, steps.n);
   normalise_in_registers<kQuantised, W>(
       steps, rows.own_team(), place,
       [&](int at) {
@@ -121,18 +123,24 @@ inline int width_of(const kassay_call* call) {
   return static_cast<int>(tensor(call, "x").shape[1]);
 }
 
-template <class T, bool kQuantised>
-kassay_status launch_rows(const kassay_call* call) {
+// Whether a team can hold a run of `width` columns, and move every tensor in aligned packs.
+template <class T>
+bool fits_registers(const kassay_call* call, int width) {
   constexpr int N = kPackSize<T>;
-  const int width = width_of(call);
-  bool aligned = width % N == 0 && width <= kLargestTeam * kPacksPerThread * N;
+  bool fits = width % N == 0 && width <= kLargestTeam * kPacksPerThread * N;
   for (int i = 0; i < call->input_count + call->output_count; ++i) {
     const kassay_tensor& t = call->tensors[i];
-    if (moves_in_packs(t))
-      aligned = aligned && is_aligned(t.data, 16) && (t.ndim == 1 || t.strides[0] % N == 0);
+    if (moves_in_packs(t)) fits = fits && has_aligned_runs(call, t.name, N);
   }
+  return fits;
+}
+
+template <class T, bool kQuantised>
+kassay_status launch_rows(const kassay_call* call) {
+  const int width = width_of(call);
   const Steps<T> steps = steps_of<T>(call, width);
-  const bool is_plain = aligned && steps.weight.data != nullptr && steps.xscale.dtype == KASSAY_F32;
+  const bool is_plain =
+      fits_registers<T>(call, width) && steps.weight.data != nullptr && steps.xscale.dtype == KASSAY_F32;
   const bool adds = kassay_find_tensor(call, "residual") != nullptr;
   const auto kernel = !is_plain                          ? any_rows<T, kQuantised>
                       : steps.weight.dtype == KASSAY_F32 ? aligned_kernel<T, float, kQuantised>(adds)

@@ -5,17 +5,19 @@
 namespace kassay::kernels::norm {
 namespace {
 
-template <class T>
+template <class T, bool kHeld>
 __global__ void __launch_bounds__(kLargestTeam) layernorm(Rows<T> rows, Steps<T> steps, AnyMatrix y) {
   constexpr int N = kPackSize<T>;
+  rows.heads = 1;  // Known here, it takes no code.
   const Team team = rows.own_team();
   const Place place = rows.own_place(steps.n);
-  const auto load = [&](int at, int count) { return load_pack<N>(place.in(rows.x, at), count); };
+  if (kHeld) rows.prefetch_later_row(place, steps.n);
+  const auto load = [&](int at, auto count) { return load_pack<N>(place.in(rows.x, at), count); };
   const auto convert = [](const Pack<T, N>& x) { return to_float(x); };
-  const HeldRow<T, Pack<float, N>, decltype(load), decltype(convert)> row(team, steps.n, load, convert);
+  const auto row = row_of<T, kHeld>(team, steps.n, load, convert);
 
   float sum = 0;
-  row.for_each([&](int, int, const Pack<float, N>& x) {
+  row.for_each([&](int, auto, const Pack<float, N>& x) {
     float of_pack = 0;
 #pragma unroll
     for (const float value : x.x) of_pack += value;
@@ -24,7 +26,7 @@ __global__ void __launch_bounds__(kLargestTeam) layernorm(Rows<T> rows, Steps<T>
   const float mean = team.sum(sum) * steps.inverse_n;
 
   float squares = 0;
-  row.for_each([&](int, int count, const Pack<float, N>& x) {
+  row.for_each([&](int, auto count, const Pack<float, N>& x) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float d = i < count ? x.x[i] - mean : 0.0F;
@@ -33,7 +35,7 @@ __global__ void __launch_bounds__(kLargestTeam) layernorm(Rows<T> rows, Steps<T>
   });
   const float r = rsqrtf(fmaf(team.sum(squares), steps.inverse_n, steps.eps));
 
-  row.for_each([&](int at, int count, const Pack<float, N>& x) {
+  row.for_each([&](int at, auto count, const Pack<float, N>& x) {
     const Pack<float, N> weight = columns_or<N>(1, steps.weight, at, count);
     Pack<float, N> result = columns_or<N>(0, steps.bias, at, count);
 #pragma unroll
@@ -46,8 +48,8 @@ kassay_status run_layernorm(const kassay_call* call) {
   return dispatch<F16, Bf16, float>(call, tensor(call, "x").dtype, [&]<class T>(T) {
     const auto n = static_cast<int>(tensor(call, "x").shape[1]);
     return for_rows<T>(call, n, [&](const Rows<T>& rows, std::int64_t blocks, std::int64_t threads) {
-      return launch(call, layernorm<T>, blocks, threads, 0, rows, steps_of<T>(call, n),
-                    any_matrix(call, "y"));
+      const auto kernel = fits_registers<T>(call, n) ? layernorm<T, true> : layernorm<T, false>;
+      return launch(call, kernel, blocks, threads, 0, rows, steps_of<T>(call, n), any_matrix(call, "y"));
     });
   });
 }

@@ -1,28 +1,37 @@
-// The kernels of every quantiser. A block takes a row, and a team of lanes in one wave takes a group of it.
+// The kernels of every quantiser. A block takes a row or a part of one, and a team of lanes in one wave takes
+// a group of it.
 #include "kassay/device/kernels/quant/scales.h"
 #include "kassay/device/kernels/quant/values.h"
 
 namespace kassay::kernels::quant {
 namespace {
 
-constexpr int kLargestBlock = 256;
+constexpr int kQuantThreads = 256;
 
 struct Codes {
-  Matrix q;
+  AnyMatrix q;
   std::int64_t m;
   int n;
   float qmax;
+  bool clamps;  // Otherwise the conversion saturates at qmax.
 
   // `at` is even.
-  __device__ void store(std::int64_t row, int at, Floats z, float factor, int count) const {
+  template <int N, class Count>
+  __device__ __forceinline__ void store(std::int64_t row, int at, Pack<float, N> z, float factor,
+                                        Count count) const {
 #pragma unroll
-    for (float& element : z.x) element = clamp_magnitude(element * factor, qmax);
+    for (float& element : z.x) element *= factor;
+    if (clamps) {
+#pragma unroll
+      for (float& element : z.x) element = clamp_magnitude(element, qmax);
+    }
     auto* bytes = static_cast<std::uint8_t*>(q.data);
     if (q.dtype != KASSAY_E2M1) return store_pack(bytes + row * q.stride + at, quantize(q.dtype, z), count);
-    Pack<std::uint8_t, kRun / 2> pairs;
+    Pack<std::uint8_t, N / 2> pairs;
 #pragma unroll
-    for (int i = 0; i < kRun / 2; ++i) pairs.x[i] = to_e2m1(z.x[2 * i], z.x[2 * i + 1]).bits;
-    store_pack(bytes + ((row * q.stride + at) >> 1), pairs, count / 2);
+    for (int i = 0; i < N / 2; ++i) pairs.x[i] = to_e2m1(z.x[2 * i], z.x[2 * i + 1]).bits;
+    if constexpr (!std::is_same_v<Count, Whole>) count /= 2;
+    store_pack(bytes + ((row * q.stride + at) >> 1), pairs, count);
   }
 };
 
@@ -31,18 +40,71 @@ struct Groups {
   int team;  // lanes, a power of two
   const float* global_scale;
   std::int64_t global_stride;
+
+  [[nodiscard]] __device__ float global(std::int64_t row) const {
+    return global_scale == nullptr ? 1 : global_scale[row * global_stride];
+  }
 };
 
+template <int N>
+__device__ __forceinline__ float largest_of(const Pack<float, N>& z) {
+  float largest = fabsf(z.x[0]);
+#pragma unroll
+  for (int i = 1; i < N; ++i) largest = Max{}(largest, fabsf(z.x[i]));
+  return largest;
+}
+
+// The reciprocal of a power of two is exact.
+__device__ __forceinline__ float factor_for(float scale, float global) {
+  return scale == 0 ? 0 : global * fast_rcp(scale);
+}
+
+// For aligned rows of 16 bits, read once. A group is a team's runs, 2^group_bits columns. With `one_scale`
+// there are no groups.
 template <class Values>
-__global__ void __launch_bounds__(kLargestBlock)
+__global__ void __launch_bounds__(Values::kLargestBlock)
+    by_held_runs(Values values, Codes codes, Groups groups, int group_bits, ScaleRule rule, Scales scales,
+                 const float* one_scale) {
+  const std::uint32_t row = blockIdx.z * gridDim.y + blockIdx.y;
+  if (row >= codes.m) return;
+  HeldRun runs[Values::kHeldRuns] = {};
+#pragma unroll
+  for (int k = 0; k < Values::kHeldRuns; ++k) {
+    const auto at =
+        static_cast<int>((blockIdx.x * Values::kHeldRuns + k) * blockDim.x + threadIdx.x) * kHeldRun;
+    runs[k].owned = at < codes.n;
+    runs[k].at = lesser(at, codes.n - kHeldRun);
+  }
+  const bool has_groups = !Values::kNeedsWholeRow || one_scale == nullptr;
+  const float global = Values::kNeedsWholeRow ? 1 : groups.global(row);
+  values.hold(row, runs);
+#pragma unroll
+  for (const HeldRun& run : runs) {
+    float factor = 0;
+    if (has_groups) {
+      float largest = run.owned ? largest_of(run.z) : 0.0F;
+      if (groups.team > 1) largest = wave_max(largest, groups.team);
+      const float scale = rule(largest * global);
+      if (run.owned && (threadIdx.x & (groups.team - 1)) == 0)
+        scales.store(scales.of_row(row) + scales.of_group(static_cast<std::uint32_t>(run.at >> group_bits)),
+                     scale);
+      factor = factor_for(scale, global);
+    } else {
+      factor = factor_for(*one_scale, 1);
+    }
+    if (run.owned) codes.store(row, run.at, run.z, factor, Whole{});
+  }
+}
+
+template <class Values>
+__global__ void __launch_bounds__(kQuantThreads)
     by_groups(Values values, Codes codes, Groups groups, ScaleRule rule, Scales scales) {
   const int member = static_cast<int>(threadIdx.x) & (groups.team - 1), step = groups.team * kRun;
   const int teams = static_cast<int>(blockDim.x) / groups.team,
             own = static_cast<int>(threadIdx.x) / groups.team;
-  scales.clear_padding(codes.m, groups.count);
   for (std::int64_t row = blockIdx.x; row < codes.m; row += gridDim.x) {
     values.begin_row(row);
-    const float global = groups.global_scale == nullptr ? 1 : groups.global_scale[row * groups.global_stride];
+    const float global = groups.global(row);
     // Every lane makes every turn, since the whole wave takes part in the maximum.
     for (int first = 0; first < groups.count; first += teams) {
       const int start = (first + own) * groups.size, end = lesser(start + groups.size, codes.n);
@@ -51,12 +113,11 @@ __global__ void __launch_bounds__(kLargestBlock)
       float largest = 0;
       for (int at = begin; at < end; at += step) {
         z = values(row, at, end - at);
-#pragma unroll
-        for (const float element : z.x) largest = Max{}(largest, fabsf(element));
+        largest = Max{}(largest, largest_of(z));
       }
       const float scale = rule(wave_max(largest, groups.team) * global);
-      const float factor = scale == 0 ? 0 : global / scale;
-      if (member == 0 && begin < end) scales.store(row, first + own, scale);
+      const float factor = factor_for(scale, global);
+      if (member == 0 && begin < end) scales.store(scales.offset(row, first + own), scale);
       for (int at = begin; at < end; at += step) {
         if (groups.size > step) z = values(row, at, end - at);
         codes.store(row, at, z, factor, end - at);
@@ -66,7 +127,7 @@ __global__ void __launch_bounds__(kLargestBlock)
   }
 }
 
-__global__ void __launch_bounds__(kLargestBlock)
+__global__ void __launch_bounds__(kQuantThreads)
     by_one_scale(Normalised values, Codes codes, const float* scale) {
   const float factor = 1 / *scale;
   for (std::int64_t row = blockIdx.x; row < codes.m; row += gridDim.x) {
@@ -79,21 +140,59 @@ __global__ void __launch_bounds__(kLargestBlock)
   }
 }
 
+// Around the scales of m rows of `used` groups.
+__global__ void __launch_bounds__(kQuantThreads)
+    clear_padding(Scales scales, std::int64_t m, std::int64_t used) {
+  const std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x,
+                     beside = m * (scales.groups - used);
+  if (i >= scales.rows * scales.groups - m * used) return;
+  const bool is_beside = i < beside;
+  const std::int64_t across = is_beside ? scales.groups - used : scales.groups,
+                     j = is_beside ? i : i - beside;
+  scales.store(scales.offset((is_beside ? 0 : m) + j / across, (is_beside ? used : 0) + j % across), 0);
+}
+
 Codes codes_of(const kassay_call* call, float qmax) {
   const kassay_tensor& q = tensor(call, "q");
-  return {matrix(call, "q"), q.shape[0], static_cast<int>(q.shape[1]), qmax};
+  const float saturation = q.dtype == KASSAY_E2M1       ? 6
+                           : q.dtype == KASSAY_E4M3FN   ? 448
+                           : q.dtype == KASSAY_E4M3FNUZ ? 240
+                           : q.dtype == KASSAY_I8       ? 128
+                                                        : 57344;
+  return {any_matrix(call, "q"), q.shape[0], static_cast<int>(q.shape[1]), qmax, qmax < saturation};
+}
+
+constexpr const char* kInRuns[] = {"x", "weight", "residual", "residual_out", "q"};
+
+template <class Values>
+bool can_hold(const kassay_call* call, const Codes& codes) {
+  bool can = tensor(call, "x").dtype != KASSAY_F32 && codes.m > 0 && codes.m <= INT32_MAX;
+  for (const char* name : kInRuns) can = can && has_aligned_runs(call, name, kHeldRun);
+  return can && (!Values::kNeedsWholeRow || codes.n <= Values::kLargestBlock * Values::kHeldRuns * kHeldRun);
+}
+
+template <class Values>
+kassay_status launch_held(const kassay_call* call, const Values& values, const Codes& codes,
+                          const Groups& groups, const ScaleRule& rule, const Scales& scales,
+                          const float* one_scale) {
+  const int lanes = ceil_div(codes.n, Values::kHeldRuns * kHeldRun);
+  const int parts = ceil_div(lanes, Values::kLargestBlock);
+  const std::int64_t layers = ceil_div(codes.m, 65535);  // The limit of gridDim.y.
+  return launch(call, by_held_runs<Values>, {parts, ceil_div(codes.m, layers), layers},
+                ceil_div(lanes, parts * kWaveSize) * kWaveSize, 0, values, codes, groups,
+                std::countr_zero(static_cast<unsigned>(groups.size)), rule, scales, one_scale);
 }
 
 // For a row that has work for so many lanes.
 template <class Kernel, class Values, class... More>
 kassay_status launch_rows(const kassay_call* call, Kernel kernel, std::int64_t lanes, const Values& values,
                           const Codes& codes, const More&... more) {
-  for (const char* name : {"x", "weight", "residual", "residual_out", "q"}) {
+  for (const char* name : kInRuns) {
     const kassay_tensor* t = kassay_find_tensor(call, name);
     if (t != nullptr && !has_unit_inner_stride(*t)) return decline(call, "an inner stride is not 1");
   }
   if (codes.m == 0) return KASSAY_OK;
-  const std::int64_t block = lesser(ceil_div(lanes, kWaveSize) * kWaveSize, kLargestBlock);
+  const std::int64_t block = lesser(ceil_div(lanes, kWaveSize) * kWaveSize, kQuantThreads);
   return launch(call, kernel, lesser(codes.m, 256 * multiprocessor_count()), block, 0, values, codes,
                 more...);
 }
@@ -104,28 +203,42 @@ kassay_status launch_groups(const kassay_call* call, const Values& values) {
   const ScaleRule rule = global != nullptr ? nvfp4_rule(call) : group_rule(call);
   const Codes codes = codes_of(call, rule.qmax);
   const int size = lesser(global != nullptr ? 16 : static_cast<int>(parameter(call, "group")), codes.n);
-  const auto runs = static_cast<unsigned>(ceil_div(size, kRun));
+  const int count = ceil_div(codes.n, size);
+  const Scales scales = scales_of(call, codes.m, count);
+  if (const std::int64_t padding = scales.rows * scales.groups - codes.m * count; padding > 0) {
+    const kassay_status status = launch(call, clear_padding, ceil_div(padding, kQuantThreads), kQuantThreads,
+                                        0, scales, codes.m, count);
+    if (status != KASSAY_OK) return status;
+  }
+  const bool holds = can_hold<Values>(call, codes) && !scales.wraps &&
+                     std::has_single_bit(static_cast<unsigned>(size)) && size >= kHeldRun &&
+                     size <= kHeldRun * kWaveSize;
+  const auto runs = static_cast<unsigned>(ceil_div(size, holds ? kHeldRun : kRun));
   const Groups groups{.size = size,
-                      .count = ceil_div(codes.n, size),
+                      .count = count,
                       .team = lesser(static_cast<int>(std::bit_ceil(runs)), kWaveSize),
                       .global_scale = global != nullptr ? static_cast<const float*>(global->data) : nullptr,
                       .global_stride = global != nullptr && global->shape[0] > 1 ? global->strides[0] : 0};
-  return launch_rows(call, by_groups<Values>, std::int64_t{groups.count} * groups.team, values, codes, groups,
-                     rule, scales_of(call, codes.m, groups.count));
+  if (holds) return launch_held(call, values, codes, groups, rule, scales, nullptr);
+  return launch_rows(call, by_groups<Values>, std::int64_t{count} * groups.team, values, codes, groups, rule,
+                     scales);
 }
 
-kassay_status run_plain(const kassay_call* call) { return launch_groups(call, Plain{{matrix(call, "x")}}); }
+kassay_status run_plain(const kassay_call* call) {
+  return launch_groups(call, Plain{{any_matrix(call, "x")}});
+}
 
 kassay_status run_gated(const kassay_call* call) {
-  return launch_groups(call, Gated{{matrix(call, "x")}, static_cast<int>(tensor(call, "q").shape[1])});
+  return launch_groups(call, Gated{{any_matrix(call, "x")}, static_cast<int>(tensor(call, "q").shape[1])});
 }
 
 kassay_status run_normalised(const kassay_call* call) { return launch_groups(call, normalised(call)); }
 
 kassay_status run_static(const kassay_call* call) {
   const Codes codes = codes_of(call, static_cast<float>(parameter(call, "qmax")));
-  return launch_rows(call, by_one_scale, ceil_div(codes.n, kRun), normalised(call), codes,
-                     view<const float, 1>(call, "scale").data);
+  const float* scale = view<const float, 1>(call, "scale").data;
+  if (can_hold<Normalised>(call, codes)) return launch_held(call, normalised(call), codes, {}, {}, {}, scale);
+  return launch_rows(call, by_one_scale, ceil_div(codes.n, kRun), normalised(call), codes, scale);
 }
 
 kassay_kernel quantiser(const char* op, kassay_status (*run)(const kassay_call*)) {

@@ -13,7 +13,7 @@ struct ScaleRule {
   enum class Kind : std::uint8_t { kQuotient, kPower, kFp8 };
 
   Kind kind;
-  float qmax, amax_floor, least;
+  float qmax, inverse_qmax, amax_floor, least;
   // For a power of two: what makes a significand at the threshold carry into the exponent, and ⌊log2 qmax⌋.
   std::uint32_t carry;
   int top;
@@ -27,11 +27,13 @@ struct ScaleRule {
       const auto field = static_cast<std::uint32_t>(lesser(greater(exponent, 0), 254));
       return __builtin_isnan(largest) ? largest : fmaxf(bit_cast<float>(field << 23), least);
     }
-    const float quotient = Max{}(largest / qmax, least);
+    const float quotient = Max{}(largest * inverse_qmax, least);
     if (kind == Kind::kQuotient) return quotient;
     E4m3fn code = from_float<E4m3fn>(quotient);
-    if (direction > 0 && to_float(code) < fminf(quotient, 448)) ++code.bits;
-    if (direction < 0 && to_float(code) > quotient) --code.bits;
+    const float nearest = to_float(code);
+    if (direction == 0) return nearest;
+    if (direction > 0 && nearest < fminf(quotient, 448)) ++code.bits;
+    if (direction < 0 && nearest > quotient) --code.bits;
     return to_float(code);
   }
 };
@@ -39,6 +41,7 @@ struct ScaleRule {
 inline ScaleRule nvfp4_rule(const kassay_call* call) {
   return {.kind = ScaleRule::Kind::kFp8,
           .qmax = 6,
+          .inverse_qmax = 1.0F / 6,
           .amax_floor = 0,
           .least = static_cast<float>(parameter(call, "scale_floor")),
           .carry = 0,
@@ -68,6 +71,7 @@ inline ScaleRule group_rule(const kassay_call* call) {
                                                : kOne >> (precision + 1);
   return {.kind = is("exact") ? ScaleRule::Kind::kQuotient : ScaleRule::Kind::kPower,
           .qmax = qmax,
+          .inverse_qmax = 1 / qmax,
           .amax_floor = static_cast<float>(parameter(call, "amax_floor")),
           .least = static_cast<float>(least),
           .carry = carry,
@@ -75,33 +79,35 @@ inline ScaleRule group_rule(const kassay_call* call) {
           .direction = 0};
 }
 
-struct Scales {
-  enum class Layout : std::uint8_t { kRows, kColumns, kPackedColumns, k128x4, k8x4, k32x8 };
+// An index as three digits, each with a stride. Every layout is one of these for rows, and one for groups.
+struct Digits {
+  std::int64_t high_stride;
+  int low_bits = 0, low_stride = 0;
+  int middle_bits = 0, middle_stride = 0;
 
+  template <class Index>
+  __device__ std::int64_t operator()(Index i) const {
+    const auto low = static_cast<int>(i & ((1 << low_bits) - 1)),
+               middle = static_cast<int>(i >> low_bits & ((1 << middle_bits) - 1));
+    return (i >> (low_bits + middle_bits)) * high_stride + (low * low_stride + middle * middle_stride);
+  }
+};
+
+struct Scales {
   void* data;
   kassay_dtype dtype;
-  Layout layout;
   std::int64_t rows, groups;  // with the padding
+  Digits of_row, of_group;
+  bool wraps;  // The digits count in a dense tensor, and this one is not.
   std::int64_t width, stride[2];
 
   [[nodiscard]] __device__ std::int64_t offset(std::int64_t row, std::int64_t group) const {
-    if (layout == Layout::kRows && width == groups) return row * stride[0] + group * stride[1];
-    std::int64_t flat = row * groups + group;
-    if (layout == Layout::kColumns) flat = group * rows + row;
-    if (layout == Layout::kPackedColumns) flat = (group & -4) * rows + 4 * row + (group & 3);
-    if (layout == Layout::k128x4)
-      flat = (row & -128) * groups + 128 * (group & -4) + 16 * (row & 31) + (row >> 3 & 12) + (group & 3);
-    if (layout == Layout::k8x4) flat = (row & -8) * groups + 8 * (group & -4) + 4 * (row & 7) + (group & 3);
-    if (layout == Layout::k32x8) {
-      flat = (row & -32) * groups + 32 * (group & -8) + 64 * (group & 3) + 4 * (row & 15) + (group >> 1 & 2) +
-             (row >> 4 & 1);
-    }
-    return stride[0] == width && stride[1] == 1 ? flat : flat / width * stride[0] + flat % width * stride[1];
+    const std::int64_t flat = of_row(row) + of_group(group);
+    return wraps ? flat / width * stride[0] + flat % width * stride[1] : flat;
   }
 
   // The type holds it exactly.
-  __device__ void store(std::int64_t row, std::int64_t group, float scale) const {
-    const std::int64_t at = offset(row, group);
+  __device__ void store(std::int64_t at, float scale) const {
     if (dtype == KASSAY_F32) {
       static_cast<float*>(data)[at] = scale;
     } else {
@@ -110,41 +116,26 @@ struct Scales {
                                : from_float<E4m3fn>(scale).bits;
     }
   }
-
-  // By all threads of the grid, around the scales of m rows of `used` groups.
-  __device__ void clear_padding(std::int64_t m, std::int64_t used) const {
-    const std::int64_t beside = m * (groups - used), count = beside + (rows - m) * groups;
-    for (std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count;
-         i += std::int64_t{gridDim.x} * blockDim.x) {
-      const bool is_beside = i < beside;
-      const std::int64_t across = is_beside ? groups - used : groups, j = is_beside ? i : i - beside;
-      store((is_beside ? 0 : m) + j / across, (is_beside ? used : 0) + j % across, 0);
-    }
-  }
 };
 
-inline Scales scales_of(const kassay_call* call, std::int64_t m, std::int64_t groups) {
-  using Layout = Scales::Layout;
-  struct Known {
-    const char* name;
-    Layout layout;
-    int rows, groups;  // multiples
+inline Scales scales_of(const kassay_call* call, std::int64_t m, std::int64_t used) {
+  const kassay_tensor& t = tensor(call, "scale");
+  const auto is = [&](const char* name) { return parameter_is(call, "scale_layout", name); };
+  const auto padded = [](std::int64_t count, int multiple) { return ceil_div(count, multiple) * multiple; };
+  const std::int64_t rows = padded(m, is("128x4") ? 128 : is("8x4") ? 8 : is("32x8") ? 256 : 1);
+  const std::int64_t groups = padded(used, is("row-major") || is("column-major") ? 1 : is("32x8") ? 8 : 4);
+  const auto with = [&](Digits of_row, Digits of_group, bool wraps) {
+    return Scales{
+        t.data, t.dtype, rows, groups, of_row, of_group, wraps, t.shape[1], {t.strides[0], t.strides[1]}};
   };
-  Known chosen{"row-major", Layout::kRows, 1, 1};
-  for (const Known& known :
-       {Known{"column-major", Layout::kColumns, 1, 1}, Known{"packed", Layout::kRows, 1, 4},
-        Known{"packed-column-major", Layout::kPackedColumns, 1, 4}, Known{"128x4", Layout::k128x4, 128, 4},
-        Known{"8x4", Layout::k8x4, 8, 4}, Known{"32x8", Layout::k32x8, 256, 8}}) {
-    if (parameter_is(call, "scale_layout", known.name)) chosen = known;
-  }
-  const kassay_tensor& scale = tensor(call, "scale");
-  return {scale.data,
-          scale.dtype,
-          chosen.layout,
-          ceil_div(m, chosen.rows) * chosen.rows,
-          ceil_div(groups, chosen.groups) * chosen.groups,
-          scale.shape[1],
-          {scale.strides[0], scale.strides[1]}};
+  const bool gaps = t.strides[0] != t.shape[1] || t.strides[1] != 1;
+  if (is("128x4")) return with({128 * groups, 5, 16, 2, 4}, {512, 2, 1}, gaps);
+  if (is("8x4")) return with({8 * groups, 3, 4}, {32, 2, 1}, gaps);
+  if (is("32x8")) return with({32 * groups, 4, 4, 1, 1}, {256, 2, 64, 1, 2}, gaps);
+  if (is("packed-column-major")) return with({4}, {4 * rows, 2, 1}, gaps);
+  if (is("column-major"))
+    return t.shape[1] == rows ? with({t.strides[1]}, {t.strides[0]}, false) : with({1}, {rows}, gaps);
+  return t.shape[1] == groups ? with({t.strides[0]}, {t.strides[1]}, false) : with({groups}, {1}, gaps);
 }
 
 }  // namespace kassay::kernels::quant

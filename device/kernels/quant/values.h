@@ -2,33 +2,69 @@
 #pragma once
 
 #include "kassay/device/kernels/activation/functions.h"
-#include "kassay/device/kernels/kernel.h"
+#include "kassay/device/kernels/any_matrix.h"
 
 namespace kassay::kernels::quant {
 
-// A thread's elements. Each function below gives zeros past `count`.
-inline constexpr int kRun = 8;
+// Neighbouring elements of one thread. There are two ways to get them:
+// - values(row, at, count) takes any tensors, and gives zeros past `count`. It comes between begin_row() and
+//   end_run().
+// - values.hold(row, runs) fills all of a thread's runs at once, from aligned tensors of 16 bits.
+inline constexpr int kRun = 8, kHeldRun = 16;
 using Floats = Pack<float, kRun>;
 
-// Rows with a dtype that is known at run time. Null data means that an optional tensor is absent.
-struct Matrix {
-  void* data;
-  std::int64_t stride;
-  kassay_dtype dtype;
-
-  [[nodiscard]] __device__ Floats load(std::int64_t row, int at, int count) const {
-    return load_floats<kRun>(dtype, data, row * stride + at, count);
-  }
+struct HeldRun {
+  int at;
+  bool owned;  // A run past the end is the last one again: without branches all loads fly at once.
+  Pack<float, kHeldRun> z;
 };
 
-inline Matrix matrix(const kassay_call* call, const char* name) {
-  const kassay_tensor* found = kassay_find_tensor(call, name);
-  return found == nullptr ? Matrix{} : Matrix{found->data, found->strides[0], found->dtype};
+// The bits come apart from their conversion, whose branch would wait for them.
+using RunBits = Pack<std::uint32_t, kHeldRun / 2>;
+
+__device__ __forceinline__ RunBits load_bits(const AnyMatrix& x, std::int64_t row, int at) {
+  return bit_cast<RunBits>(load_pack<kHeldRun>(static_cast<const F16*>(x.data) + (row * x.stride + at)));
+}
+
+// z = combine(z, the element of `bits`), for each element.
+template <class Combine>
+__device__ __forceinline__ void take_in(HeldRun& run, kassay_dtype dtype, const RunBits& bits,
+                                        Combine combine) {
+  if (dtype == KASSAY_F16) {
+    const auto halves = bit_cast<Pack<F16, kHeldRun>>(bits);
+#pragma unroll
+    for (int i = 0; i < kHeldRun; ++i) run.z.x[i] = combine(run.z.x[i], to_float(halves.x[i]));
+  } else {
+#pragma unroll
+    for (int i = 0; i < kHeldRun; ++i) {
+      const std::uint32_t two = bits.x[i / 2];
+      run.z.x[i] = combine(run.z.x[i], bit_cast<float>(i % 2 == 0 ? two << 16 : two & 0xFFFF0000U));
+    }
+  }
+}
+
+template <int kRuns>
+__device__ __forceinline__ Pack<RunBits, kRuns> load_all(const AnyMatrix& x, std::int64_t row,
+                                                         const HeldRun (&runs)[kRuns]) {
+  Pack<RunBits, kRuns> bits;
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) bits.x[k] = load_bits(x, row, runs[k].at);
+  return bits;
+}
+
+template <int kRuns>
+__device__ __forceinline__ void widen_all(kassay_dtype dtype, const Pack<RunBits, kRuns>& bits,
+                                          HeldRun (&runs)[kRuns]) {
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) take_in(runs[k], dtype, bits.x[k], [](float, float x) { return x; });
 }
 
 // For values that need no pass over the row, and write nothing.
 struct Elementwise {
-  Matrix x;
+  static constexpr int kLargestBlock = 256;
+  static constexpr bool kNeedsWholeRow = false;
+
+  AnyMatrix x;
 
   // Every thread of the block calls it.
   __device__ void begin_row(std::int64_t /*row*/) {}
@@ -37,31 +73,51 @@ struct Elementwise {
 };
 
 struct Plain : Elementwise {
-  __device__ Floats operator()(std::int64_t row, int at, int count) const { return x.load(row, at, count); }
+  static constexpr int kHeldRuns = 2;
+
+  __device__ Floats operator()(std::int64_t row, int at, int count) const {
+    return x.load<kRun>(row, at, count);
+  }
+
+  __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
+    widen_all(x.dtype, load_all(x, row, runs), runs);
+  }
 };
 
 struct Gated : Elementwise {
+  static constexpr int kHeldRuns = 1;
+
   int n;
 
   __device__ Floats operator()(std::int64_t row, int at, int count) const {
-    const Floats gate = x.load(row, at, count);
-    Floats z = x.load(row, n + at, count);
+    const Floats gate = x.load<kRun>(row, at, count);
+    Floats z = x.load<kRun>(row, n + at, count);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) z.x[i] *= Silu{}(gate.x[i]);
     return z;
   }
+
+  __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
+    const RunBits gate_bits = load_bits(x, row, runs[0].at), up_bits = load_bits(x, row, n + runs[0].at);
+    take_in(runs[0], x.dtype, gate_bits, [](float, float gate) { return Silu{}(gate); });
+    take_in(runs[0], x.dtype, up_bits, [](float gate, float up) { return gate * up; });
+  }
 };
 
 struct Normalised {
-  Matrix x, weight, residual, residual_out;
+  static constexpr int kHeldRuns = 2, kLargestBlock = 1024;
+  static constexpr bool kNeedsWholeRow = true;
+
+  AnyMatrix x, weight, residual, residual_out;
   int n;
-  float eps, weight_offset;
+  float inverse_n, eps, weight_offset;
+  std::int64_t rows_ahead, prefetching_rows;
   float r;  // of the row
 
   [[nodiscard]] __device__ Floats sum(std::int64_t row, int at, int count) const {
-    Floats v = x.load(row, at, count);
+    Floats v = x.load<kRun>(row, at, count);
     if (residual.data == nullptr) return v;
-    const Floats more = residual.load(row, at, count);
+    const Floats more = residual.load<kRun>(row, at, count);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) v.x[i] += more.x[i];
     return v;
@@ -74,11 +130,11 @@ struct Normalised {
 #pragma unroll
       for (const float element : v.x) squares = fmaf(element, element, squares);
     }
-    r = rsqrtf(block_sum(squares) / static_cast<float>(n) + eps);
+    r = rsqrtf(fmaf(block_sum(squares), inverse_n, eps));
   }
 
   __device__ Floats operator()(std::int64_t row, int at, int count) const {
-    const Floats gain = weight.load(0, at, count);
+    const Floats gain = weight.load<kRun>(0, at, count);
     Floats z = sum(row, at, count);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) z.x[i] = z.x[i] * r * (gain.x[i] + weight_offset);
@@ -86,21 +142,66 @@ struct Normalised {
   }
 
   __device__ void end_run(std::int64_t row, int at, int count) const {
-    if (residual_out.data == nullptr) return;
-    store_floats(residual_out.dtype, residual_out.data, row * residual_out.stride + at, sum(row, at, count),
-                 count);
+    if (residual_out.data != nullptr) residual_out.store(row, at, sum(row, at, count), count);
+  }
+
+  __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
+    const auto bits = load_all(x, row, runs);
+    if (residual.data == nullptr) {
+      // With one input a block is loading for too little of its life to keep memory busy.
+      const int at = static_cast<int>(threadIdx.x) * kHeldRuns * kHeldRun;
+      if (row < prefetching_rows && at < n)
+        prefetch(static_cast<const F16*>(x.data) + ((row + rows_ahead) * x.stride + at));
+      widen_all(x.dtype, bits, runs);
+    } else {
+      const auto residual_bits = load_all(residual, row, runs);
+      widen_all(x.dtype, bits, runs);
+#pragma unroll
+      for (int k = 0; k < kHeldRuns; ++k) take_in(runs[k], x.dtype, residual_bits.x[k], Sum{});
+    }
+
+    float squares = 0;
+#pragma unroll
+    for (const HeldRun& run : runs) {
+      if (residual_out.data != nullptr && run.owned) residual_out.store(row, run.at, run.z, Whole{});
+      float of_run = 0;
+#pragma unroll
+      for (const float element : run.z.x) of_run = fmaf(element, element, of_run);
+      squares += run.owned ? of_run : 0.0F;
+    }
+    const float factor = rsqrtf(fmaf(block_sum(squares), inverse_n, eps));
+#pragma unroll
+    for (HeldRun& run : runs) {
+      const auto weigh = [&](float v, float gain) { return v * factor * (gain + weight_offset); };
+      if (weight.dtype == KASSAY_F32) {
+        const auto gains = load_pack<kHeldRun>(static_cast<const float*>(weight.data) + run.at);
+#pragma unroll
+        for (int i = 0; i < kHeldRun; ++i) run.z.x[i] = weigh(run.z.x[i], gains.x[i]);
+      } else if (weight_offset == 0) {
+        take_in(run, weight.dtype, load_bits(weight, 0, run.at),
+                [&](float v, float gain) { return v * factor * gain; });
+      } else {
+        take_in(run, weight.dtype, load_bits(weight, 0, run.at), weigh);
+      }
+    }
   }
 };
 
 inline Normalised normalised(const kassay_call* call) {
-  return {matrix(call, "x"),
-          matrix(call, "weight"),
-          matrix(call, "residual"),
-          matrix(call, "residual_out"),
-          static_cast<int>(tensor(call, "x").shape[1]),
-          static_cast<float>(parameter(call, "eps")),
-          static_cast<float>(parameter(call, "weight_offset")),
-          0};
+  const std::int64_t m = tensor(call, "x").shape[0], n = tensor(call, "x").shape[1];
+  constexpr int kHeldByMultiprocessor = Normalised::kLargestBlock * Normalised::kHeldRuns * kHeldRun;
+  const std::int64_t rows_ahead = std::int64_t{multiprocessor_count()} * kHeldByMultiprocessor / n;
+  return {.x = any_matrix(call, "x"),
+          .weight = any_matrix(call, "weight"),
+          .residual = any_matrix(call, "residual"),
+          .residual_out = any_matrix(call, "residual_out"),
+          .n = static_cast<int>(n),
+          .inverse_n = 1.0F / static_cast<float>(n),
+          .eps = static_cast<float>(parameter(call, "eps")),
+          .weight_offset = static_cast<float>(parameter(call, "weight_offset")),
+          .rows_ahead = rows_ahead,
+          .prefetching_rows = m - rows_ahead,
+          .r = 0};
 }
 
 }  // namespace kassay::kernels::quant
