@@ -83,7 +83,10 @@ Op dense() {
                       integer_knob("kv", "200", "L.", 0, 0x1p30)});
   set_oracle(op, make_attention_oracle, attention_bugs(op));
   op.cases = list_dense_cases;
-  op.bench_cases = {"bf16/heads=32,kv_heads=8,dim=128,q=4096,kv=4096,causal=1/normal"};
+  op.bench_cases = {"bf16/heads=32,kv_heads=8,dim=128,q=4096,kv=4096,causal=1/normal",
+                    "bf16/heads=16,dim=128,q=4096,kv=4096/normal",
+                    "bf16/heads=32,kv_heads=8,q=4096,kv=4096,causal=1/normal",
+                    "bf16/heads=16,q=4096,kv=4096/normal"};
   return op;
 }
 

@@ -1,284 +1,269 @@
-// Flash attention for a block of rows that read one head of one sequence's cache. For each tile of keys:
+// FlashAttention-2 (Dao, 2023), for aligned 16-bit heads of up to kWidth columns. For each tile of keys:
 //
 //   s = scale · q·Kᵀ     top' = max(top, s)     p = exp(s - top')     f = exp(top - top')
 //   sum = f·sum + Σ p    out = f·out + p·V
 //
-// and at the end out is divided by sum. Operands pass through shared memory, 128 columns at a time. For q·Kᵀ
-// each of the four waves has 16 of the keys, and for p·V a quarter of the columns.
+// and at the end out is divided by sum. Each wave has rows of its own, so s, p and out stay in its registers.
+// V is on its way to shared memory during the first product, and the next K during the second.
 #pragma once
 
-#include "kassay/device/kernels/attention/layout.h"
+#include "kassay/device/kernels/attention/code_table.h"
+#include "kassay/device/kernels/attention/work.h"
 
 namespace kassay::kernels::attention {
 
-inline constexpr int kWaves = 4, kThreads = kWaves * kWaveSize;
-inline constexpr int kKeys = kWaves * kTile, kChunk = 128;
+// A tile of sums that is laid out as a left operand, so that one product feeds the next.
+struct Sums : Fragment<float, Operand::kA> {
+  // A lane has parts of this many rows, and shares each with three other lanes.
+  static constexpr int kLaneRows = kFragmentSize / 4, kLaneStep = kAmd ? 16 : 1;
+  __device__ static constexpr int lane_row(int i) { return i / 2 % kLaneRows; }
 
-// c[r] += A·B, where A is the r-th tile down from `a`. B is at `b`, or its transpose is.
-template <bool kTransposed, class T, int kRowTiles>
-__device__ __forceinline__ void add_products(Accumulator (&c)[kRowTiles], const T* a, int a_stride,
-                                             const T* b, int b_stride) {
-  if constexpr (std::is_same_v<T, float>) {
-    // Matrix units would cut f32 to 10 bits.
-    static_assert(kRowTiles == 1);
-#pragma unroll 1
-    for (int k = 0; k < kTile; ++k) {
-#pragma unroll
-      for (int i = 0; i < kFragmentSize; ++i) {
-        const int m = Accumulator::row(i), n = Accumulator::column(i);
-        c[0].x[i] =
-            fmaf(a[m * a_stride + k], b[kTransposed ? n * b_stride + k : k * b_stride + n], c[0].x[i]);
-      }
-    }
-  } else {
-    const FragmentB<T> right = kTransposed ? load_b_transposed(b, b_stride) : load_b(b, b_stride);
-#pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) mma(c[r], load_a(a + r * kTile * a_stride, a_stride), right);
+  template <class Combine>
+  __device__ __forceinline__ static float along_row(float x, Combine combine) {
+    x = combine(x, shuffle_xor(x, kLaneStep));
+    return combine(x, shuffle_xor(x, 2 * kLaneStep));
   }
-}
 
-// Every fp8 value is exact in each T.
-__device__ __forceinline__ float decode_fp8(kassay_dtype dtype, std::uint8_t code) {
-  if (dtype == KASSAY_E4M3FN) return to_float(E4m3fn{code});
-  if (dtype == KASSAY_E4M3FNUZ) return to_float(E4m3fnuz{code});
-  return dtype == KASSAY_E5M2 ? to_float(E5m2{code}) : to_float(E5m2fnuz{code});
-}
+  // NVIDIA's accumulators have that layout. AMD's have its transpose, so there this takes Bᵀ·Aᵀ.
+  template <class T>
+  __device__ __forceinline__ void add_product(const FragmentA<T>& a, const FragmentB<T>& b) {
+    auto c = bit_cast<Accumulator>(*this);
+    if constexpr (kAmd) {
+      mma(c, bit_cast<FragmentA<T>>(b), bit_cast<FragmentB<T>>(a));
+    } else {
+      mma(c, a, b);
+    }
+    *this = bit_cast<Sums>(c);
+  }
+};
 
-// The accumulators hold kRowTiles tiles of 16 rows. The fewer those are, the wider V may be.
-template <class T, int kRowTiles>
+// Each of kWaves waves has kRowTiles tiles of 16 rows, and takes kKeys keys at a time.
+template <class T, int kWidth, int kWaves, int kRowTiles, int kKeys>
 class FlashBlock {
  public:
-  static constexpr int kRows = kRowTiles * kTile, kSteps = 8 / kRowTiles,
-                       kMostValues = kSteps * kWaves * kTile;
+  static constexpr int kThreads = kWaves * kWaveSize, kRows = kWaves * kRowTiles * kTile;
+  // Other blocks have no registers to spare for decoding.
+  static constexpr bool kTakesFp8 = kWaves == 1;
 
   // The padding of rows avoids bank conflicts.
-  static constexpr int kStride = kChunk + 8, kWeightStride = kKeys + 8;
+  static constexpr int kStride = kWidth + 8;
   struct alignas(16) Shared {
-    T q[kRows][kStride];
-    T kv[kKeys][kStride];
-    T weights[kRows][kWeightStride];
-    float scores[kRows][kKeys + 1];
-    float row_factor[kRows];
-    std::int64_t row_offsets[kRows];  // in q, and at the end in out
-    std::int64_t k_offsets[kKeys], v_offsets[kKeys];
+    T q[kRows][kStride], k[kKeys][kStride], v[kKeys][kStride];
+    std::int64_t q_offsets[kRows];
+    std::int64_t k_offsets[kKeys], v_offsets[2][kKeys];  // The next tile's are found while V is read.
+    KeyRange visible[kRows];
+    CodeTable<T> codes;
   };
 
-  __device__ __forceinline__ explicit FlashBlock(const Attention& a)
-      : a_(a), shared_(*dynamic_shared<Shared>()) {
-    const auto first_of = [&](int b) { return first_block(b, a.batch.first_token(b), a.group, kRows); };
-    const std::int64_t block = blockIdx.x / unsigned(a.kv_heads);
-    for (int end = a.batch.sequences; end - b_ > 1;) {
-      const int middle = b_ + (end - b_) / 2;
-      if (first_of(middle) <= block) {
-        b_ = middle;
-      } else {
-        end = middle;
-      }
-    }
-    kv_head_ = int(blockIdx.x % unsigned(a.kv_heads));
-    tokens_ = int(a.batch.first_token(b_ + 1) - a.batch.first_token(b_));
-    keys_ = a.batch.key_count(b_);
-    first_row_ = int(block - first_of(b_)) * kRows;
-    rows_ = lesser(tokens_ * a.group - first_row_, kRows);
+  __device__ __forceinline__ FlashBlock(const Attention& a, const Work& work)
+      : a_(a), work_(work), shared_(*dynamic_shared<Shared>()), scale_(work.scale()) {
+    for_lane_rows([&](int r, int j) { top_[r][j] = -INFINITY; });
   }
 
   __device__ __forceinline__ void run() {
-    if (rows_ <= 0) return;
-    const int begin = first_visible(0), end = end_of_visible(rows_ - 1);
-    if (leads_row()) shared_.row_offsets[softmax_row()] = offset_in(a_.q, softmax_row());
-    for (int first = begin; first < end; first += kKeys) {
-      find_keys(first, end);
-      score(first == begin);
-      weigh(first);
-      add_values();
+    const KeyRange keys = work_.keys(kKeys);
+    const KeyRange seen_by_all{work_.visible(work_.rows() - 1).begin, work_.visible(0).end};
+    const bool has_rows = first_row(0) < work_.rows();
+    begin(keys);
+    for (int first = keys.begin, turn = 0; first < keys.end; first += kKeys, turn ^= 1) {
+      Scores s = {};
+      await_copies();
+      fetch(shared_.v, a_.v, shared_.v_offsets[turn]);
+      find_keys(first + kKeys, keys.end, turn ^ 1);
+      if (has_rows) score(s);
+
+      await_copies();
+      if (first + kKeys < keys.end) fetch(shared_.k, a_.k, shared_.k_offsets);
+      if (!has_rows) continue;
+      // Most tiles need no mask, and then the scale costs nothing: it joins the subtraction.
+      const bool is_plain = a_.cap == 0 && first >= seen_by_all.begin && first + kKeys <= seen_by_all.end;
+      if (!is_plain) scale_and_mask(s, first);
+      weigh(s, is_plain ? scale_ : 1.0F);
+      add_values(s);
     }
-    finish();
+    wait_copies();
+    if (has_rows) finish();
   }
 
  private:
-  static constexpr kassay_dtype kDtype = dtype_of<T>();
-  // For the softmax, neighbouring threads share a row.
-  static constexpr int kRowLanes = kThreads / kRows;
-  __device__ static int softmax_row() { return int(threadIdx.x) / kRowLanes; }
-  __device__ static bool leads_row() { return threadIdx.x % kRowLanes == 0; }
-  // The first of this wave's columns of V in a step.
-  __device__ static int column_of(int step) { return (step * kWaves + wave_id()) * kTile; }
+  static constexpr int kKeyTiles = kKeys / kTile, kColumnTiles = kWidth / kTile;
+  using Scores = Sums[kRowTiles][kKeyTiles];
 
-  __device__ int token_of(int row) const { return (first_row_ + row) / a_.group; }
-  __device__ int head_of(int row) const { return kv_head_ * a_.group + (first_row_ + row) % a_.group; }
-  __device__ int position_of(int row) const { return keys_ - tokens_ + token_of(row); }
-  __device__ int first_visible(int row) const {
-    return a_.window > 0 ? greater(position_of(row) - a_.window + 1, 0) : 0;
-  }
-  __device__ int end_of_visible(int row) const { return a_.causal ? position_of(row) + 1 : keys_; }
+  __device__ static int first_row(int r) { return (wave_id() * kRowTiles + r) * kTile; }
+  __device__ static int row_of(int r, int j) { return first_row(r) + Sums::row(2 * j); }
 
-  __device__ __forceinline__ std::int64_t offset_in(const Rows& rows, int row) const {
-    if (row >= rows_) return kAbsent;
-    const std::int64_t before = a_.batch.first_tokens.data != nullptr ? a_.batch.first_token(b_) : 0;
-    return b_ * rows.sequence_stride + (before + token_of(row)) * rows.token_stride +
-           head_of(row) * rows.head_stride;
+  // For this lane's j-th row of each tile r.
+  template <class Body>
+  __device__ __forceinline__ static void for_lane_rows(Body body) {
+#pragma unroll
+    for (int n = 0; n < kRowTiles * Sums::kLaneRows; ++n) body(n / Sums::kLaneRows, n % Sums::kLaneRows);
   }
 
-  __device__ __forceinline__ void find_keys(int first, int end) {
-    if (const int i = int(threadIdx.x); i < kKeys) {
-      int page = 0, slot = 0;
-      const bool present = first + i < end && a_.batch.find_key(b_, first + i, page, slot);
-      const auto offset = [&](const Cache& cache) {
-        return present ? page * cache.page_stride + slot * cache.slot_stride + kv_head_ * cache.head_stride
-                       : kAbsent;
-      };
-      shared_.k_offsets[i] = offset(a_.k);
-      shared_.v_offsets[i] = offset(a_.v);
+  // For this lane's elements of its j-th row, and their columns.
+  template <int kTiles, class Body>
+  __device__ __forceinline__ static void for_row(Sums (&tiles)[kTiles], int j, Body body) {
+#pragma unroll
+    for (int n = 0; n < kTiles * kFragmentSize; ++n) {
+      const int t = n / kFragmentSize, i = n % kFragmentSize;
+      if (Sums::lane_row(i) == j) body(tiles[t].x[i], t * kTile + Sums::column(i));
     }
+  }
+
+  __device__ __forceinline__ void begin(KeyRange keys) {
+    if (const int row = int(threadIdx.x); row < kRows) {
+      shared_.q_offsets[row] = work_.offset_in(a_.q, row);
+      shared_.visible[row] = work_.visible(row);
+    }
+    find_keys(keys.begin, keys.end, 0);
+    if constexpr (kTakesFp8) shared_.codes.fill(a_.k.dtype);
+    __syncthreads();
+    copy_rows(shared_.q, a_.q.data, shared_.q_offsets, a_.k.width);
+    fetch(shared_.k, a_.k, shared_.k_offsets);
+  }
+
+  __device__ __forceinline__ void find_keys(int first, int end, int turn) {
+#pragma unroll 1
+    for (int i = int(threadIdx.x); i < kKeys; i += kThreads) {
+      const KeyOffsets offsets = work_.find_key(first + i, end);
+      shared_.k_offsets[i] = offsets.k;
+      shared_.v_offsets[turn][i] = offsets.v;
+    }
+  }
+
+  // Eight lanes share a row. What is absent becomes zero, since 0 · NaN would leak.
+  static constexpr int kPack = 8, kRowLanes = 8;
+  template <int kCount, class Move>
+  __device__ __forceinline__ static void for_packs(const std::int64_t* offsets, int width, Move move) {
+    constexpr int kAtOnce = kThreads / kRowLanes, kPasses = kCount / kAtOnce;
+    const int first = int(threadIdx.x / kRowLanes);
+    std::int64_t starts[kPasses];  // Read between the copies, each would be waited for.
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) starts[pass] = offsets[first + pass * kAtOnce];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+#pragma unroll
+      for (int step = 0; step < kWidth; step += kRowLanes * kPack) {
+        const int column = step + int(threadIdx.x % kRowLanes) * kPack;
+        const bool present = starts[pass] >= 0 && column < width;
+        move(first + pass * kAtOnce, column, present ? starts[pass] + column : 0, present);
+      }
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ static void copy_rows(T (&to)[kCount][kStride], const void* data,
+                                                   const std::int64_t* offsets, int width) {
+    for_packs<kCount>(offsets, width, [&](int row, int column, std::int64_t offset, bool present) {
+      copy_async(&to[row][column], static_cast<const T*>(data) + offset, present);
+    });
+    commit_copies();
+  }
+
+  __device__ __forceinline__ void fetch(T (&to)[kKeys][kStride], const Cache& cache,
+                                        const std::int64_t* offsets) {
+    if (!kTakesFp8 || cache.dtype == CodeTable<T>::kOwnDtype)
+      return copy_rows(to, cache.data, offsets, cache.width);
+    // All loads start before the first is needed.
+    using Codes = Pack<std::uint8_t, kPack>;
+    uint2 words[kKeys * kWidth / kPack / kThreads];
+    int loaded = 0, stored = 0;
+    for_packs<kKeys>(offsets, cache.width, [&](int, int, std::int64_t offset, bool present) {
+      const std::uint8_t* from = static_cast<const std::uint8_t*>(cache.data) + offset;
+      words[loaded++] = present ? bit_cast<uint2>(load_pack<kPack>(from)) : uint2{};
+    });
+    for_packs<kKeys>(offsets, cache.width, [&](int row, int column, std::int64_t, bool) {
+      store_pack(&to[row][column], shared_.codes.decode(bit_cast<Codes>(words[stored++])));
+    });
+  }
+
+  // After it, every wave has also done with the tile that is fetched next.
+  __device__ __forceinline__ static void await_copies() {
+    wait_copies();
     __syncthreads();
   }
 
-  // A chunk of each row, padded with zeros to whole tiles. An absent row is all zeros: 0 · NaN would leak.
-  __device__ __forceinline__ static void stage(T (*to)[kStride], int rows, const std::int64_t* offsets,
-                                               const void* data, kassay_dtype dtype, int first, int width) {
-    constexpr int kPack = 8, kLanes = kChunk / kPack;
-    const int place = int(threadIdx.x) % kLanes * kPack, column = first + place;
-    if (column >= ceil_div(width, kTile) * kTile) return;
-    for (int row = int(threadIdx.x) / kLanes; row < rows; row += kThreads / kLanes) {
-      const int count = offsets[row] == kAbsent ? 0 : width - column;
-      if (dtype == kDtype || count <= 0) {
-        const T* from = static_cast<const T*>(data) + (count > 0 ? offsets[row] + column : 0);
-        store_pack(&to[row][place], load_pack<kPack>(from, count));
-        continue;
-      }
-      const std::uint8_t* codes = static_cast<const std::uint8_t*>(data) + offsets[row] + column;
-#pragma unroll 1
-      for (int i = 0; i < kPack; ++i)
-        to[row][place + i] = from_float<T>(i < count ? decode_fp8(dtype, codes[i]) : 0.0F);
-    }
-  }
-
-  // q·Kᵀ, into shared memory. A q of one chunk stays there from the first tile on.
-  __device__ __forceinline__ void score(bool is_first_tile) {
-    const int depth = a_.k.width;
-    Accumulator s[kRowTiles] = {};
-    for (int first = 0; first < depth; first += kChunk) {
-      if (first > 0) __syncthreads();
-      if (is_first_tile || depth > kChunk)
-        stage(shared_.q, kRows, shared_.row_offsets, a_.q.data, kDtype, first, depth);
-      stage(shared_.kv, kKeys, shared_.k_offsets, a_.k.data, a_.k.dtype, first, depth);
-      __syncthreads();
-      for (int column = 0; column < lesser(depth - first, kChunk); column += kTile)
-        add_products<true>(s, &shared_.q[0][column], kStride, &shared_.kv[wave_id() * kTile][column],
-                           kStride);
-    }
+  __device__ __forceinline__ void score(Scores& s) const {
 #pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) {
+    for (int column = 0; column < kWidth; column += kTile) {
+      FragmentA<T> q[kRowTiles];
 #pragma unroll
-      for (int i = 0; i < kFragmentSize; ++i)
-        shared_.scores[r * kTile + Accumulator::row(i)][wave_id() * kTile + Accumulator::column(i)] =
-            s[r].x[i];
-    }
-    __syncthreads();
-  }
-
-  // Weights relative to the row's maximum so far, and the factor that brings earlier sums to that maximum.
-  __device__ __forceinline__ void weigh(int first) {
-    const int row = softmax_row(), lane = int(threadIdx.x) % kRowLanes;
-    const int begin = first_visible(row) - first, end = end_of_visible(row) - first;
-    const float scale = a_.scale * a_.k.scale(kv_head_) * kLog2E;
-    const float to_argument = a_.cap > 0 ? 2 * scale / a_.cap : 0.0F;
-    float* scores = shared_.scores[row];
-    float top = top_;
-    for (int key = lane; key < kKeys; key += kRowLanes) {
-      // tanh(x) = 1 - 2/(1 + exp 2x), which is right where exp overflows too.
-      const float s = a_.cap > 0
-                          ? a_.cap * kLog2E * (1 - 2 * fast_rcp(1 + fast_exp2(scores[key] * to_argument)))
-                          : scores[key] * scale;
-      scores[key] = key >= begin && key < end && shared_.k_offsets[key] != kAbsent ? s : -INFINITY;
-      top = fmaxf(top, scores[key]);
-    }
-    top = wave_max(top, kRowLanes);
-    const float base = top == -INFINITY ? 0.0F : top, factor = fast_exp2(top_ - base);
-    top_ = top;
-    sum_ *= factor;
-    for (int key = lane; key < kKeys; key += kRowLanes) {
-      const float weight = fast_exp2(scores[key] - base);
-      sum_ += weight;
-      shared_.weights[row][key] = from_float<T>(weight);
-    }
-    if (lane == 0) shared_.row_factor[row] = factor;
-  }
-
-  __device__ __forceinline__ void scale_rows() {
+      for (int r = 0; r < kRowTiles; ++r) q[r] = load_a(&shared_.q[first_row(r)][column], kStride);
 #pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) {
+      for (int t = 0; t < kKeyTiles; ++t) {
+        const FragmentB<T> k = load_b_transposed(&shared_.k[t * kTile][column], kStride);
 #pragma unroll
-      for (int i = 0; i < kFragmentSize; ++i) {
-        const float factor = shared_.row_factor[r * kTile + Accumulator::row(i)];
-#pragma unroll
-        for (int step = 0; step < kSteps; ++step) out_[step][r].x[i] *= factor;
+        for (int r = 0; r < kRowTiles; ++r) s[r][t].add_product(q[r], k);
       }
     }
   }
 
-  // This wave's columns of p·V.
-  __device__ __forceinline__ void add_values() {
-    for (int first = 0; first < a_.v.width; first += kChunk) {
-      stage(shared_.kv, kKeys, shared_.v_offsets, a_.v.data, a_.v.dtype, first, a_.v.width);
-      __syncthreads();
-      if (first == 0) scale_rows();
+  __device__ __forceinline__ void scale_and_mask(Scores& s, int first) const {
+    if (a_.cap > 0) {
+      for_lane_rows(
+          [&](int r, int j) { for_row(s[r], j, [&](float& x, int) { x = work_.capped(x, scale_); }); });
+    }
+    const float scale = a_.cap > 0 ? 1.0F : scale_;
+    for_lane_rows([&](int r, int j) {
+      const KeyRange visible = shared_.visible[row_of(r, j)];
+      const int begin = visible.begin - first, end = visible.end - first;
+      for_row(s[r], j, [&](float& x, int key) { x = key >= begin && key < end ? x * scale : -INFINITY; });
+    });
+  }
+
+  // Scores become weights, relative to the row's maximum so far, and earlier sums follow that maximum.
+  __device__ __forceinline__ void weigh(Scores& s, float scale) {
+    for_lane_rows([&](int r, int j) {
+      float top = -INFINITY;
+      for_row(s[r], j, [&](float x, int) { top = fmaxf(top, x); });
+      top = fmaxf(top_[r][j], scale * Sums::along_row(top, [](float x, float y) { return fmaxf(x, y); }));
+      const float base = base_of(top), factor = fast_exp2(top_[r][j] - base);
+      top_[r][j] = top;
+      sum_[r][j] *= factor;
+      for_row(out_[r], j, [&](float& x, int) { x *= factor; });
+      for_row(s[r], j, [&](float& x, int) {
+        x = fast_exp2(fmaf(x, scale, -base));
+        sum_[r][j] += x;
+      });
+    });
+  }
+
+  __device__ __forceinline__ void add_values(const Scores& weights) {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const int column = column_of(step) - first;
-        if (column < 0 || column >= lesser(a_.v.width - first, kChunk)) continue;
-#pragma unroll 1
-        for (int key = 0; key < kKeys; key += kTile)
-          add_products<false>(out_[step], &shared_.weights[0][key], kWeightStride, &shared_.kv[key][column],
-                              kStride);
+    for (int t = 0; t < kKeyTiles; ++t) {
+      FragmentA<T> p[kRowTiles];
+#pragma unroll
+      for (int r = 0; r < kRowTiles; ++r)
+        p[r] = bit_cast<FragmentA<T>>(from_float<T>(bit_cast<Pack<float, kFragmentSize>>(weights[r][t])));
+#pragma unroll
+      for (int c = 0; c < kColumnTiles; ++c) {
+        const FragmentB<T> v = load_b(&shared_.v[t * kTile][c * kTile], kStride);
+#pragma unroll
+        for (int r = 0; r < kRowTiles; ++r) out_[r][c].add_product(p[r], v);
       }
-      __syncthreads();
     }
   }
 
-  // The sink joins the sum as one more score.
   __device__ __forceinline__ void finish() {
-    const float of_keys = wave_sum(sum_, kRowLanes);
-    if (const int row = softmax_row(); leads_row()) {
-      const bool has_sink = a_.sinks.data != nullptr && row < rows_;
-      const float sink =
-          has_sink ? kLog2E * load_float(a_.sink_dtype, a_.sinks.data, a_.sinks.offset(head_of(row)))
-                   : -INFINITY;
-      const float top = fmaxf(top_, sink), base = top == -INFINITY ? 0.0F : top;
-      const float factor = fast_exp2(top_ - base), sum = of_keys * factor + fast_exp2(sink - base);
-      shared_.row_factor[row] = sum == 0 ? 0.0F : factor / sum;
-      shared_.row_offsets[row] = offset_in(a_.out, row);
-      if (a_.lse.data != nullptr && row < rows_)
-        static_cast<float*>(a_.lse.data)[offset_in(a_.lse, row)] =
-            sum == 0 ? a_.empty_lse : (top + log2f(sum)) * a_.per_log2;
-    }
-    __syncthreads();
-    scale_rows();
-    const float v_scale = a_.v.scale(kv_head_);
+    for_lane_rows([&](int r, int j) {
+      const float sum = Sums::along_row(sum_[r][j], [](float x, float y) { return x + y; });
+      if (row_of(r, j) >= work_.rows()) return;
+      const auto result = work_.finish<T>(row_of(r, j), top_[r][j], sum, Sums::column(0) == 0);
 #pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) {
-#pragma unroll
-      for (int i = 0; i < kFragmentSize; ++i) {
-        const std::int64_t offset = shared_.row_offsets[r * kTile + Accumulator::row(i)];
-#pragma unroll
-        for (int step = 0; step < kSteps; ++step) {
-          const int column = column_of(step) + Accumulator::column(i);
-          if (offset != kAbsent && column < a_.v.width)
-            static_cast<T*>(a_.out.data)[offset + column] = from_float<T>(out_[step][r].x[i] * v_scale);
-        }
+      for (int n = 0; n < kColumnTiles * kFragmentSize; n += 2) {
+        const int c = n / kFragmentSize, i = n % kFragmentSize, column = c * kTile + Sums::column(i);
+        if (Sums::lane_row(i) == j && column < a_.v.width)
+          result.store(column, Pack<float, 2>{{out_[r][c].x[i], out_[r][c].x[i + 1]}});
       }
-    }
+    });
   }
 
   const Attention& a_;
+  const Work& work_;
   Shared& shared_;
-  int b_ = 0, kv_head_ = 0;
-  int tokens_ = 0, keys_ = 0;     // of the sequence
-  int first_row_ = 0, rows_ = 0;  // among its tokens · group
-  Accumulator out_[kSteps][kRowTiles] = {};
-
-  // Of softmax_row(). Scores are in base 2, and the sum is over this thread's keys.
-  float top_ = -INFINITY, sum_ = 0;
+  float scale_;
+  Sums out_[kRowTiles][kColumnTiles] = {};
+  // Scores are in base 2, and a sum is over this lane's keys.
+  float top_[kRowTiles][Sums::kLaneRows] = {}, sum_[kRowTiles][Sums::kLaneRows] = {};
 };
 
 }  // namespace kassay::kernels::attention

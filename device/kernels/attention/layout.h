@@ -22,6 +22,10 @@ struct Cache {
   std::int64_t page_stride, slot_stride, head_stride;
   View<const float, 1> scales;  // none, one, or one for each head
 
+  __device__ __forceinline__ std::int64_t offset(int page, int slot, int head) const {
+    return page * page_stride + slot * slot_stride + head * head_stride;
+  }
+
   __device__ __forceinline__ float scale(int head) const {
     return scales.data == nullptr ? 1.0F : *scales.at(scales.shape[0] > 1 ? head : 0);
   }
@@ -80,7 +84,13 @@ struct Attention {
   kassay_dtype sink_dtype;
   float per_log2;  // of the LSE: 1 in base 2, and ln 2 in base e
   float empty_lse;
+  int splits;     // This many blocks share the keys of a row.
+  Rows partials;  // If several do, they leave their results here, one after the other.
 };
+
+// A split's result for one row, in f32: its largest score, the sum of its weights, and its sums of values.
+inline constexpr int kPartialTop = 0, kPartialSum = 1, kPartialValues = 2;
+__host__ __device__ inline int partial_size(int width) { return kPartialValues + ceil_div(width, 2) * 2; }
 
 // Blocks of `rows` rows are numbered so that a sequence's first follows from its first token alone. That
 // leaves at most one idle block for each sequence, and needs no sum over the batch.
