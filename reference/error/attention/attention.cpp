@@ -23,6 +23,10 @@ using ConstPart = Eigen::Ref<const Matrix<Scalar>>;
 constexpr Index kKeyTile = 128;
 constexpr Index kSegments = 8;
 
+// Fitted; docs/rules.md has the method. Partials count half where their Σ partial² is this many times the sum
+// of the squares of their terms.
+constexpr double kCoherentPartials = 16;
+
 template <class Scalar>
 void multiply(const ConstPart<Scalar>& a, const ConstPart<Scalar>& b, Product mode, Part<Scalar> result) {
   kassay::multiply(view_of(a), view_of(b), mode, view_of(result));
@@ -346,9 +350,13 @@ class Block {
         return {filled(extent, unjudged()), unjudged()};
       // fp32 may flush each product and each sum, a value may be subnormal, and so may a rounded partial.
       const double flushing = 2 * kF32MinNormal * keys + kSubnormalCut * min_normal_of(a_.v) +
-                              (a_.arithmetic.rounds.partials ? a_.arithmetic.underflow : 0);
-      row.out = Value::of(extent, [y = &y_(i, 0), radius = &radius_(i, 0), lost = &lost_(i, 0), flushing](
-                                      Index c) { return around(y[c], radius[c] + lost[c] + flushing); });
+                              (a_.arithmetic.rounds.partials ? a_.arithmetic.underflow : 0) +
+                              (scales_rounded_output() ? a_.arithmetic.underflow * a_.v.scale : 0);
+      row.out = Value::of(extent, [y = &y_(i, 0), radius = &radius_(i, 0), lost = &lost_(i, 0), flushing,
+                                   stored = scales_rounded_output() ? a_.arithmetic.roundoff : 0](Index c) {
+        const double error = radius[c] + lost[c] + flushing;
+        return around(y[c], error + stored * (std::fabs(y[c]) + error));
+      });
       row.lse = softmax_[i].lse;
       row.top = softmax_[i].top;
       if (softmax_[i].noise_is_linear) predict_noise(i, flushing, overlap, row);
@@ -376,16 +384,30 @@ class Block {
     });
   }
 
+  // As FlashInfer does: the merged output is stored, and then multiplied by the scale of V.
+  [[nodiscard]] bool scales_rounded_output() const {
+    return a_.arithmetic.rounds.partials && !a_.arithmetic.rounds.cache && a_.v.scale != 1;
+  }
+
+  // Many small partials are as noisy as the weights themselves. The limits double every variance, for values
+  // just above a power of two. Sums of mixed signs lie anywhere, so that slack already holds most of theirs:
+  // counted in full, it would also hold an output that is rounded after every tile.
+  [[nodiscard]] double partials_variance(Index i, Index c, double rounding) const {
+    const double of_weights = variance_(i, c),
+                 whole = std::max(rounding * partial_squares_(i, c), of_weights);
+    return whole > 0 ? whole / (1 + kCoherentPartials * of_weights / whole) : 0;
+  }
+
   void predict_noise(Index i, double flushing, double overlap, AttendedRow& row) const {
     const Arithmetic& arithmetic = a_.arithmetic;
     const double rounding = kRoundingVariance * arithmetic.roundoff * arithmetic.roundoff;
     const Softmax& softmax = softmax_[i];
     // Truncation loses half of its largest error on average, each time: the weights, the partials, and three
     // steps on the way to a score.
-    const double truncations = !arithmetic.truncates
-                                   ? 0
-                                   : 1 + (arithmetic.rounds.partials ? 1 : 0) +
-                                         (arithmetic.rounds.stepwise ? 3 * softmax.sharpness : 0);
+    const double truncations =
+        !arithmetic.truncates ? 0
+                              : 1 + (arithmetic.rounds.partials ? 1 : 0) + (scales_rounded_output() ? 1 : 0) +
+                                    (arithmetic.rounds.stepwise ? 3 * softmax.sharpness : 0);
     // Stepwise, the scale may be a constant of T, and the rounding of the scaled q is common to all keys.
     const double scale_error =
         arithmetic.rounds.stepwise ? std::fabs(arithmetic.round(a_.scale) / a_.scale - 1) : 0;
@@ -404,9 +426,8 @@ class Block {
                        lost_(i, c) + flushing;
       double variance = variance_(i, c) + common + wandering * wandering + flushing * flushing +
                         (arithmetic.rounds.stepwise ? rounding * y * y : 0);
-      // Many small partials are as noisy as the weights themselves.
-      if (arithmetic.rounds.partials)
-        variance += std::max(rounding * partial_squares_(i, c), variance_(i, c));
+      if (arithmetic.rounds.partials) variance += partials_variance(i, c, rounding);
+      if (scales_rounded_output()) variance += rounding * y * y;
       noise[c].own = variance;
       common_share += common / variance / static_cast<double>(a_.values);
     }

@@ -190,7 +190,8 @@ class Attention {
       add_products(kernel_.sum, result.out, p, &keys.v[(begin + first) * width_], width_);
       for (float& value : result.out) value = has(Bug::OutputSummedInT) ? narrow(value) : value;
     }
-    const float factor = keys.v_scale * (kernel_.normalise_first ? 1 : kernel_.math.divide(1, total));
+    const float factor = (kernel_.scale_last ? 1 : keys.v_scale) *
+                         (kernel_.normalise_first ? 1 : kernel_.math.divide(1, total));
     for (float& value : result.out) value = kernel_.round_partials ? narrow(value * factor) : value * factor;
     result.lse = top + kernel_.math.log(total);
     return result;
@@ -227,6 +228,7 @@ class Attention {
     }
     const float of_keys = row.lse;
     if (!kernel_.sink_first) merge_into(row, {std::vector<float>(width_), sink});
+    for (float& value : row.out) value = kernel_.scale_last ? narrow(value) * keys.v_scale : value;
 
     const float factor = has(Bug::OutputOff)                             ? 1.01F
                          : has(Bug::EmptyRowNaN) && row.lse == -INFINITY ? NAN

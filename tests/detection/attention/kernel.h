@@ -79,6 +79,7 @@ struct Kernel {
   bool normalise_first = false;  // The weights are rounded after the division; one tile must hold all keys.
   bool round_partials = false;
   bool round_cache = false;  // K and V are scaled first, and rounded.
+  bool scale_last = false;   // V's scale multiplies the output once that is rounded.
   bool sink_first = false;   // The running maximum starts at the sink. Otherwise the sink is merged in last.
   Merge merge = Merge::ByMaximum;
 

@@ -13,6 +13,7 @@ const Kernel kSplit{.sum = Sum::Fused,
                     .round_partials = true,
                     .round_cache = true,
                     .sink_first = true};
+const Kernel kScaleLast{.sum = Sum::Hopper, .splits = 2, .round_partials = true, .scale_last = true};
 const Kernel kSoftmaxFirst{.sum = Sum::Backward,
                            .math = {Nudge::Smaller},
                            .tanh = Tanh::Approximate,
@@ -27,6 +28,7 @@ const Specimens kRight(
           {"attention", "attention_paged"},
           kFlash},
          {"a rounded cache, 3 partials in 16 bits, tanh from exp", {"attention_paged"}, kSplit},
+         {"2 partials and their merge in 16 bits, then V's scale", {"attention_paged"}, kScaleLast},
          {"softmax first, rounded weights summed backward, tanh.approx erring small",
           {"attention"},
           kSoftmaxFirst},
