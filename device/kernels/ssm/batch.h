@@ -37,7 +37,7 @@ struct Batch {
 
   // Of length 0 or less for a chunk that no sequence owns.
   [[nodiscard]] __device__ Run tokens_of(Index c) const {
-    Index b = packed ? 0 : c / chunks_each;
+    Index b = packed ? 0 : static_cast<unsigned>(c) / static_cast<unsigned>(chunks_each);
     for (Index end = packed ? last_token_ids.shape[0] : 0; b + 1 < end;) {
       const Index middle = (b + end) / 2;
       if (first_chunk(middle) <= c) {
@@ -68,6 +68,11 @@ struct Floats : View<void, kRank> {
   template <class... Indices>
   __device__ float load(float absent, [[maybe_unused]] Indices... indices) const {
     return this->data == nullptr ? absent : load_float(dtype, this->data, this->offset(indices...));
+  }
+
+  template <class... Indices>
+  __device__ void prefetch_at(Indices... indices) const {
+    prefetch(static_cast<const char*>(this->data) + this->offset(indices...) * (dtype == KASSAY_F32 ? 4 : 2));
   }
 };
 
@@ -110,7 +115,32 @@ class BlockDigits {
   unsigned rest_ = blockIdx.x;
 };
 
+// to_float, in one instruction for each bf16 where nvcc would take two for the upper half of a word.
+template <class T, int N>
+__device__ __forceinline__ Pack<float, N> widened(const Pack<T, N>& pack) {
+  if constexpr (std::is_same_v<T, Bf16> && N > 1) {
+    const auto words = bit_cast<Pack<std::uint32_t, N / 2>>(pack);
+    Pack<std::uint32_t, N> bits;
+#pragma unroll
+    for (int i = 0; i < N; ++i) bits.x[i] = i % 2 == 0 ? words.x[i / 2] << 16 : words.x[i / 2] & 0xFFFF0000U;
+    return bit_cast<Pack<float, N>>(bits);
+  } else {
+    return to_float(pack);
+  }
+}
+
 __device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
+
+// max(v, 0) + log(1 + e) with e = exp(-|v|). The logarithm is 2·atanh(s) with s = e / (2 + e), which is at
+// most 1/3, so the series is cut below 2^-25. It has no branch, and a third of log1pf(expf(v))'s
+// instructions.
+__device__ __forceinline__ float fast_softplus(float v) {
+  const float e = fast_exp(-fabsf(v)), twice = e * fast_rcp(fmaf(0.5F, e, 1)), square = 0.25F * twice * twice;
+  float series = 0;
+#pragma unroll
+  for (int power = 13; power > 1; power -= 2) series = square * (series + 1.0F / static_cast<float>(power));
+  return fmaxf(v, 0) + fmaf(twice, series, twice);
+}
 
 // d = clamp(softplus(dt + dt_bias), dt_min, dt_max)
 struct StepSizes {
@@ -123,8 +153,8 @@ struct StepSizes {
     return of_biased(raw + bias.load(0, head));
   }
   [[nodiscard]] __device__ float of_biased(float d) const {
-    if (softplus && d < 20) d = log1pf(expf(d));
-    return fminf(fmaxf(d, min), max);
+    const float soft = fast_softplus(d);
+    return fminf(fmaxf(softplus ? soft : d, min), max);
   }
 };
 

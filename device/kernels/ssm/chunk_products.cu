@@ -1,5 +1,5 @@
 // The three stages that are matrix products within a chunk.
-#include "kassay/device/kernels/ssm/tiles.h"
+#include "kassay/device/kernels/ssm/slabs.h"
 
 namespace kassay::kernels::ssm {
 namespace {
@@ -9,7 +9,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     chunk_state(Batch batch, View<const T, 3> x, View<const T, 3> b, View<const float, 3> delta,
                 View<const float, 3> decay, Floats<4> out) {
-  Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
+  Terms<T>& tiles = *dynamic_shared<Terms<T>>();
   BlockDigits digits;
   const int p = digits.next(ceil_div(x.shape[2], kColumns)) * kColumns,
             n = digits.next(ceil_div(b.shape[2], kRows)) * kRows;
@@ -32,45 +32,80 @@ __global__ void __launch_bounds__(kThreads)
     if (fill.has_wave()) with_fill(fill, [&](Fill known) { add_to_state(state, tiles, known); });
     __syncthreads();
   }
-  visit_state(state, out, out.offset(chunk, head, n, p), fill,
+  visit_state(state, state_at(out, chunk, head, n, p), fill,
               [&](float value, Index at) { static_cast<float*>(out.data)[at] = value; });
 }
 
-// CB_ij = C_i·B_j
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+struct BmmTiles {
+  Slab<T> slabs[2];
+  T staged[kWaves][kTile * kNarrow];
+};
+
+// Four lanes have a whole sector of a row, so floats need not go through shared memory.
+__device__ __forceinline__ void store_f32_rows(const Window<float>& to, const Sums (&sums)[kColumnTiles]) {
+#pragma unroll
+  for (int c = 0; c < kColumnTiles; ++c) {
+#pragma unroll
+    for (int e = 0; e < kFragmentSize; e += 2) {
+      const int row = Sums::row(e), column = c * kTile + Sums::column(e);
+      store_pack(to.data + row * to.stride + column, Pack<float, 2>{{sums[c].x[e], sums[c].x[e + 1]}},
+                 row < to.height ? to.width - column : 0);
+    }
+  }
+}
+
+// CB_ij = C_i·B_j. A block takes 128 rows, 64 columns at a time, and copies a slab while it works on the one
+// before.
+template <class T>
+__global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3)
     chunk_bmm(Batch batch, View<const T, 3> b, View<const T, 3> c, Floats<4> out) {
-  Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
+  BmmTiles<T>& tiles = *dynamic_shared<BmmTiles<T>>();
   BlockDigits digits;
-  const int j = digits.next(ceil_div(batch.chunk, kTokens)) * kTokens,
-            i = digits.next(ceil_div(batch.chunk, kTokens)) * kTokens;
-  const int group = digits.next(b.shape[1]);
+  const int i = digits.next(ceil_div(batch.chunk, kHeight)) * kHeight, group = digits.next(b.shape[1]);
   const Index chunk = digits.last();
   const Run run = batch.tokens_of(chunk);
-  const int height = part(run.length, i, kTokens), width = part(run.length, j, kTokens);
-  if (height <= 0 || width <= 0) return;
+  const int height = part(run.length, i, kHeight), length = static_cast<int>(run.length);
+  if (height <= 0) return;
 
-  Sums scores[kTokenTiles]{};
-  for (int n = 0; n < b.shape[2]; n += kRows) {
-    const int rows = part(b.shape[2], n, kRows);
-    fetch<kRows>(tiles.c, c.at(run.first_token + i, group) + n, c.stride[0], height, rows);
-    fetch<kRows>(tiles.b, b.at(run.first_token + j, group) + n, b.stride[0], width, rows);
+  const int rows = static_cast<int>(b.shape[2]);
+  SlabSums sums{};
+  int j = -kColumns, n = rows;  // of the slab that has arrived
+  for (int step = 0; j < length; ++step) {
+    const bool ends_sum = n + kDepth >= rows;
+    const int next_j = ends_sum ? j + kColumns : j, next_n = ends_sum ? 0 : n + kDepth;
+    if (next_j < length) {
+      // Up to two slabs of C stay where they are.
+      const int depth = part(rows, next_n, kDepth), fresh = step < 2 || rows > 2 * kDepth ? height : 0;
+      fetch_slab(tiles.slabs[step % 2],
+                 {c.at(run.first_token + i, group) + next_n, c.stride[0], fresh, depth}, 0,
+                 {b.at(run.first_token + next_j, group) + next_n, b.stride[0], part(length, next_j, kColumns),
+                  depth});
+    }
+    const Slab<T>& slab = tiles.slabs[(step + 1) % 2];
+    const int width = part(length, j, kColumns);
+    if (step > 0) {
+      add_slab(sums, slab, true, {height, part(rows, n, kDepth), width},
+               [&](int half, int k) { return load_left(slab, half, k); });
+    }
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const int left = height - first_row(half);
+      if (step == 0 || !ends_sum || left <= 0) continue;
+      const Index first = out.offset(chunk, group, i + first_row(half)) + j;
+      if (out.dtype == KASSAY_F32) {
+        store_f32_rows({static_cast<float*>(out.data) + first, out.stride[2], left, width}, sums[half]);
+      } else {
+        store_rows<T>({static_cast<T*>(out.data) + first, out.stride[2], left, width}, sums[half],
+                      tiles.staged[wave_id()]);
+      }
+#pragma unroll
+      for (Sums& tile : sums[half]) tile = {};
+    }
+    j = next_j;
+    n = next_n;
     finish_fetches();
-    if (wave_id() * kTile < height) add_scores(scores, tiles, rows, ceil_div(width, kTile));
-    __syncthreads();
   }
-#pragma unroll
-  for (int k = 0; k < kTokenTiles; ++k) {
-#pragma unroll
-    for (int e = 0; e < kFragmentSize; ++e)
-      tiles.sums[(wave_id() * kTile + Sums::row(e)) * kSumsPitch + k * kTile + Sums::column(e)] =
-          scores[k].x[e];
-  }
-  __syncthreads();
-  for_each_pack(height, width, [&](int row, int column) {
-    store_floats(out.dtype, out.data, out.offset(chunk, group, i + row) + j + column,
-                 load_pack<kPack>(tiles.sums + row * kSumsPitch + column), width - column);
-  });
 }
 
 template <class T>
@@ -84,78 +119,193 @@ struct ChunkScan {
   Readout<T> readout;
 };
 
-// y += C·S for the block's tokens, from `c` on.
-template <class T>
-__device__ __forceinline__ void read_entry_state(Sums (&y)[kTokenTiles], const ChunkScan<T>& in,
-                                                 Tiles<T>& tiles, const T* c, const T* state, int p,
-                                                 Fill fill) {
-  const Index stride = in.entry.stride[2];
-  for (int n = 0; n < in.c.shape[2]; n += kRows) {
-    fill.rows = part(in.c.shape[2], n, kRows);
-    fetch<kRows>(tiles.c, c + n, in.c.stride[0], fill.tokens, fill.rows);
-    if (in.transposed) {
-      fetch<kRows>(tiles.b, state + p * stride + n, stride, fill.columns, fill.rows);
-    } else {
-      fetch<kColumns>(tiles.b, state + n * stride + p, stride, fill.rows, fill.columns);
-    }
-    finish_fetches();
-    for (int k = 0; fill.has_wave() && k * kTile < fill.rows; ++k) {
-      add_carried(y,
-                  in.transposed ? load_a(tiles.b + (wave_id() * kWide + k) * kTile, kWide)
-                                : load_a_transposed(tiles.b + (k * kNarrow + wave_id()) * kTile, kNarrow),
-                  tiles, k, fill.tokens);
-    }
-    __syncthreads();
-  }
-}
-
 // y_i = (exp(a_i)·C_iᵀ·S + Σ_(j≤i) (CB_ij·exp(a_i - a_j)·d_j)·x_j + D·x_i)·silu(z_i)
+//
+// A block takes 128 tokens and 64 columns of a head. Its slabs are those of C and S, then those of CB and x
+// up to the diagonal, and last z. It copies one while it works on the one before. The mixing matrix is made
+// in registers, on the way from a slab to the product.
 template <class T>
-__global__ void __launch_bounds__(kThreads) chunk_scan(ChunkScan<T> in) {
-  Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
-  BlockDigits digits;
-  const int p = digits.next(ceil_div(in.x.shape[2], kColumns)) * kColumns,
-            i = digits.next(ceil_div(in.batch.chunk, kTokens)) * kTokens;
-  const int head = digits.next(in.x.shape[1]), group = head / static_cast<int>(in.x.shape[1] / in.c.shape[1]);
-  const Index chunk = digits.last();
-  const Run run = in.batch.tokens_of(chunk);
-  const Fill fill{part(run.length, i, kTokens), 0, part(in.x.shape[2], p, kColumns)};
-  if (fill.tokens <= 0) return;
+class ChunkScanBlock {
+  struct Stage : Slab<T> {
+    float weights[2 * kDepth];  // a_j, then d_j
+  };
 
-  const float *a = in.decay.at(chunk, head), *d = in.delta.at(chunk, head);
-  if (const int t = static_cast<int>(threadIdx.x); t < kTokens)
-    tiles.decays.decay[t] = t < fill.tokens ? a[i + t] : 0;
-  Sums y[kTokenTiles]{};
-  read_entry_state(y, in, tiles, in.c.at(run.first_token + i, group), in.entry.at(chunk, head), p, fill);
-  if (fill.has_wave()) decay_carried(y, tiles.decays.decay);
+ public:
+  static constexpr std::size_t kSharedBytes = 2 * sizeof(Stage);
 
-  for (int j = 0; j <= i; j += kTokens) {
-    const int width = part(run.length, j, kTokens);
-    fetch<kColumns>(tiles.x, in.x.at(run.first_token + j, head) + p, in.x.stride[0], width, fill.columns);
-    const int own = static_cast<int>(threadIdx.x) % (kTokens / kPack) * kPack;
-    const Pack<float, kPack> a_j = load_pack<kPack>(a + j + own, width - own),
-                             d_j = load_pack<kPack>(d + j + own, width - own);
-    for_each_pack(
-        ceil_div(fill.tokens, kTile) * kTile, ceil_div(width, kTile) * kTile, [&](int row, int column) {
-          const int visible = row < fill.tokens ? i + row - j - column + 1 : 0;
-          Pack<float, kPack> m = load_floats<kPack>(in.scores.dtype, in.scores.data,
-                                                    in.scores.offset(chunk, group, i + row) + j + column,
-                                                    visible > 0 ? width - column : 0);
-#pragma unroll
-          for (int e = 0; e < kPack; ++e)
-            m.x[e] = e < visible ? m.x[e] * (fast_exp(tiles.decays.decay[row] - a_j.x[e]) * d_j.x[e]) : 0;
-          store_pack(tiles.mixing + row * kNarrow + column, from_float<T>(m));
-        });
-    finish_fetches();
-    if (fill.has_wave()) add_mixed(y, tiles, fill.tokens, j == i);
-    if (j == i && fill.has_wave()) stage_transposed(tiles.sums, y);
-    __syncthreads();
+  __device__ __forceinline__ explicit ChunkScanBlock(const ChunkScan<T>& in) : in_(in) {
+    BlockDigits digits;
+    p_ = digits.next(ceil_div(in.x.shape[2], kColumns)) * kColumns;
+    i_ = digits.next(ceil_div(in.batch.chunk, kHeight)) * kHeight;
+    head_ = digits.next(in.x.shape[1]);
+    group_ = head_ / static_cast<int>(in.x.shape[1] / in.c.shape[1]);
+    chunk_ = digits.last();
+    const Run run = in.batch.tokens_of(chunk_);
+    first_token_ = run.first_token;
+    height_ = part(run.length, i_, kHeight);
+    width_ = part(in.x.shape[2], p_, kColumns);
   }
-  for_each_pack(fill.tokens, fill.columns, [&](int row, int column) {
-    in.readout.store(run.first_token + i + row, head, p + column, fill.columns - column,
-                     load_pack<kPack>(tiles.sums + row * kSumsPitch + column),
-                     load_pack<kPack>(tiles.x + row * kNarrow + column));
-  });
+
+  __device__ __forceinline__ void run() {
+    if (height_ <= 0) return;
+    Stage* stages = dynamic_shared<Stage>();
+    const int state_steps = ceil_div(rows(), kDepth), steps = state_steps + ceil_div(i_ + height_, span());
+    for (int step = 0; step <= steps; ++step) {
+      Stage& next = stages[step % 2];
+      const Stage& now = stages[(step + 1) % 2];
+      const int j = (step - state_steps) * span();
+      const float weight = start_copies(next, step * kDepth, j);
+      if (step == 0) {
+        load_own_decays();
+      } else if (j <= 0) {
+        add_carried(now, (step - 1) * kDepth);
+      } else {
+        add_mixed(now, j - span());
+      }
+      if (threadIdx.x < 2 * kDepth) next.weights[threadIdx.x] = weight;
+      finish_fetches();
+    }
+    store_y(stages[steps % 2]);
+  }
+
+ private:
+  [[nodiscard]] __device__ int rows() const { return static_cast<int>(in_.c.shape[2]); }
+  // f32 scores are copied as pairs of T, so a slab has half as many.
+  [[nodiscard]] __device__ int score_size() const { return in_.scores.dtype == KASSAY_F32 ? 2 : 1; }
+  [[nodiscard]] __device__ int span() const { return in_.scores.dtype == KASSAY_F32 ? kDepth / 2 : kDepth; }
+
+  // The slab at row n of the state while j is negative, and then at token j. Gives this thread's weight.
+  __device__ __forceinline__ float start_copies(Stage& to, int n, int j) const {
+    const int tokens = part(i_ + height_, j, span()), thread = static_cast<int>(threadIdx.x);
+    Window<const T> left{}, right{};
+    int top = 0;
+    float weight = 0;
+    if (j < 0) {
+      const int depth = part(rows(), n, kDepth);
+      const Index stride = in_.entry.stride[2];
+      left = {in_.c.at(first_token_ + i_, group_) + n, in_.c.stride[0], height_, depth};
+      right = {in_.entry.at(chunk_, head_) + (in_.transposed ? p_ * stride + n : n * stride + p_), stride,
+               in_.transposed ? width_ : depth, in_.transposed ? depth : width_};
+    } else if (tokens > 0) {
+      left = {
+          static_cast<const T*>(in_.scores.data) + (in_.scores.offset(chunk_, group_, i_) + j) * score_size(),
+          in_.scores.stride[2] * score_size(), height_, tokens * score_size()};
+      top = j - i_ >= kTokens ? kTokens : 0;
+      right = {in_.x.at(first_token_ + j, head_) + p_, in_.x.stride[0], tokens, width_};
+      const float* weights = thread < kDepth ? in_.decay.at(chunk_, head_) : in_.delta.at(chunk_, head_);
+      if (thread < 2 * kDepth && thread % kDepth < tokens) weight = weights[j + thread % kDepth];
+    } else if (in_.readout.z.data != nullptr) {
+      left = {in_.readout.z.at(first_token_ + i_, head_) + p_, in_.readout.z.stride[0], height_, width_};
+    }
+    fetch_slab<T>(to, left, top, right);
+    return weight;
+  }
+
+  // Element e of a tile lies in row e / 2 % 2 of a lane's two, which on AMD are the same.
+  __device__ __forceinline__ void load_own_decays() {
+    const float* decay = in_.decay.at(chunk_, head_) + i_;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        own_[half][r] = decay[lesser(first_row(half) + Sums::row(2 * r), height_ - 1)];
+    }
+    skip_ = in_.readout.skip.load(0, head_);
+  }
+
+  __device__ __forceinline__ void add_carried(const Stage& slab, int n) {
+    add_slab<T>(y_, slab, in_.transposed, {height_, part(rows(), n, kDepth), width_},
+                [&](int half, int k) { return load_left<T>(slab, half, k); });
+    if (n + kDepth < rows()) return;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const float factor[2] = {fast_exp(own_[half][0]), fast_exp(own_[half][1])};
+#pragma unroll
+      for (Sums& tile : y_[half]) {
+#pragma unroll
+        for (int e = 0; e < kFragmentSize; ++e) tile.x[e] *= factor[e / 2 % 2];
+      }
+    }
+  }
+
+  __device__ __forceinline__ Sums load_scores(const Stage& slab, int half, int k, int tokens) const {
+    if (tokens > kDepth / 2 || in_.scores.dtype != KASSAY_F32) return widened(load_left<T>(slab, half, k));
+    Sums scores;
+#pragma unroll
+    for (int e = 0; e < kFragmentSize; e += 2) {
+      const auto* row =
+          reinterpret_cast<const float*>(slab.left + (first_row(half) + Sums::row(e)) * kNarrow);
+      const int column = k * kTile + Sums::column(e);
+      const Pack<float, 2> pair = column < tokens ? load_pack<2>(row + column) : Pack<float, 2>{};
+      scores.x[e] = pair.x[0];
+      scores.x[e + 1] = pair.x[1];
+    }
+    return scores;
+  }
+
+  __device__ __forceinline__ void add_mixed(const Stage& slab, int j) {
+    const int tokens = part(i_ + height_, j, span()), diagonal = j - i_;
+    add_slab<T>(y_, slab, false, {height_, tokens, width_, diagonal}, [&](int half, int k) {
+      Sums mixing = load_scores(slab, half, k, tokens);
+#pragma unroll
+      for (int e = 0; e < kFragmentSize; e += 2) {
+        const float* weights = slab.weights + k * kTile + Sums::column(e);
+        const Pack<float, 2> decay = load_pack<2>(weights), step = load_pack<2>(weights + kDepth);
+#pragma unroll
+        for (int s = 0; s < 2; ++s)
+          mixing.x[e + s] *= fast_exp(own_[half][e / 2 % 2] - decay.x[s]) * step.x[s];
+      }
+      if (first_row(half) == diagonal + k * kTile) {
+#pragma unroll
+        for (int e = 0; e < kFragmentSize; ++e)
+          mixing.x[e] = Sums::column(e) <= Sums::row(e) ? mixing.x[e] : 0;
+      }
+      return rounded<T>(mixing);
+    });
+    // D·x, while the wave's own tokens are in the slab.
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const int row = first_row(half) - diagonal;
+      if (row < 0 || row >= tokens) continue;
+#pragma unroll
+      for (int c = 0; c < kColumnTiles; ++c) {
+        if (c * kTile >= width_) continue;
+        const Sums x = widened(load_a(slab.right + row * kNarrow + c * kTile, kNarrow));
+#pragma unroll
+        for (int e = 0; e < kFragmentSize; ++e) y_[half][c].x[e] = fmaf(skip_, x.x[e], y_[half][c].x[e]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store_y(Stage& gate) {
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const int row = first_row(half);
+      if (row >= height_) continue;
+#pragma unroll
+      for (int c = 0; c < kColumnTiles; ++c) {
+        if (in_.readout.z.data == nullptr || c * kTile >= width_) continue;
+        const Sums z = widened(load_left<T>(gate, half, c));
+#pragma unroll
+        for (int e = 0; e < kFragmentSize; ++e) y_[half][c].x[e] *= Silu{}(z.x[e]);
+      }
+      store_rows<T>({in_.readout.y.at(first_token_ + i_ + row, head_) + p_, in_.readout.y.stride[0],
+                     height_ - row, width_},
+                    y_[half], gate.left + row * kNarrow);
+    }
+  }
+
+  const ChunkScan<T>& in_;
+  int p_, i_, head_, group_, height_, width_;
+  Index chunk_, first_token_;
+  float own_[kHalves][2] = {};  // a_i
+  float skip_ = 0;
+  SlabSums y_ = {};
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, kAmd ? 2 : 4) chunk_scan(ChunkScan<T> in) {
+  ChunkScanBlock<T>(in).run();
 }
 
 // Checks the call, and gives `body` the storage type and the batch.
@@ -173,7 +323,7 @@ kassay_status run_chunk_state(const kassay_call* call) {
     const auto x = view<const T, 3>(call, "x"), b = view<const T, 3>(call, "B");
     return launch(call, chunk_state<T>,
                   batch.chunks * x.shape[1] * ceil_div(b.shape[2], kRows) * ceil_div(x.shape[2], kColumns),
-                  kThreads, sizeof(Tiles<T>), batch, x, b, view<const float, 3>(call, "delta"),
+                  kThreads, sizeof(Terms<T>), batch, x, b, view<const float, 3>(call, "delta"),
                   view<const float, 3>(call, "decay"), states(call, "chunk_states"));
   });
 }
@@ -181,9 +331,8 @@ kassay_status run_chunk_state(const kassay_call* call) {
 kassay_status run_chunk_bmm(const kassay_call* call) {
   return run_stage(call, "B", "CB", [&]<class T>(T, const Batch& batch) {
     const auto b = view<const T, 3>(call, "B");
-    const Index side = ceil_div(batch.chunk, kTokens);
-    return launch(call, chunk_bmm<T>, batch.chunks * b.shape[1] * side * side, kThreads, sizeof(Tiles<T>),
-                  batch, b, view<const T, 3>(call, "C"), floats<4>(call, "CB"));
+    return launch(call, chunk_bmm<T>, batch.chunks * b.shape[1] * ceil_div(batch.chunk, kHeight), kThreads,
+                  sizeof(BmmTiles<T>), batch, b, view<const T, 3>(call, "C"), floats<4>(call, "CB"));
   });
 }
 
@@ -200,8 +349,8 @@ kassay_status run_chunk_scan(const kassay_call* call) {
                           readout<T>(call)};
     return launch(
         call, chunk_scan<T>,
-        batch.chunks * in.x.shape[1] * ceil_div(batch.chunk, kTokens) * ceil_div(in.x.shape[2], kColumns),
-        kThreads, sizeof(Tiles<T>), in);
+        batch.chunks * in.x.shape[1] * ceil_div(batch.chunk, kHeight) * ceil_div(in.x.shape[2], kColumns),
+        kThreads, ChunkScanBlock<T>::kSharedBytes, in);
   });
 }
 

@@ -1,10 +1,12 @@
-// The whole scan in one kernel. A block walks one head of one sequence, 64 tokens at a time, with the state
-// in registers: no chunk state, decay or C·B goes through global memory.
+// The whole scan. A block walks one head of one sequence, 64 tokens at a time, with the state in registers:
+// no chunk state, decay or C·B goes through global memory. Sequences that would leave the card idle are cut
+// into pieces first (schedule.h, handover.h).
 //
 // y is a sum over the rows of the state. Past 128 of them there is one launch for each 128, and the partial
 // sums wait in the workspace.
 #include "kassay/device/kernels/ssm/scan.h"
 
+#include "kassay/device/kernels/ssm/handover.h"
 #include "kassay/device/kernels/ssm/scan_hopper.h"
 
 namespace kassay::kernels::ssm {
@@ -53,7 +55,7 @@ __device__ __forceinline__ void advance(Tiles<T>& tiles, Sums (&state)[kRowTiles
   }
   __syncthreads();
   if (fill.has_wave()) {
-    add_mixed(y, tiles, fill.tokens, true);
+    add_mixed(y, tiles, fill.tokens);
     stage_transposed(tiles.sums, y);
   }
   __syncthreads();
@@ -83,67 +85,109 @@ template <class T>
 __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
   Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
   const ScanPlace place(in);
+  if (place.is_idle()) return;
   const int p = place.p, head = place.head, group = place.group, n = in.first_row;
-  const Index sequence = place.sequence, begin = place.begin, end = place.end;
+  const Index begin = place.begin, end = place.end;
   Fill fill{0, part(in.b.shape[2], n, kRows), part(in.x.shape[2], p, kColumns)};
 
   Sums state[kRowTiles]{};
-  if (in.initial.data != nullptr) {
-    visit_state(state, in.initial, in.initial.offset(sequence, head, n, p), fill,
-                [&](float& value, Index at) { value = load_float(in.initial.dtype, in.initial.data, at); });
-  }
-  HeadSteps steps(in.steps, place);
-  if (wave_id() == 0) steps.fetch(begin);
+  const auto walk = [&](const StatePlace& where, auto visit) { visit_state(state, where, fill, visit); };
+  place.load_state(in, walk);
+  HeadSteps steps(in.steps, head, end);
 
   for (Index token = begin; token < end; token += kTokens) {
     fill.tokens = part(end, token, kTokens);
+    // Not a tile ahead: registers are short, and spilling dt would wait for it.
+    if (wave_id() == 0) steps.fetch(token);
     fetch<kRows>(tiles.b, in.b.at(token, group) + n, in.b.stride[0], fill.tokens, fill.rows);
     fetch<kRows>(tiles.c, in.c.at(token, group) + n, in.c.stride[0], fill.tokens, fill.rows);
     fetch<kColumns>(tiles.x, in.x.at(token, head) + p, in.x.stride[0], fill.tokens, fill.columns);
     if (wave_id() == 0) steps.prepare(tiles.decays, fill.tokens);
     finish_fetches();
-    // The first wave has the least of the mixing matrix to do.
-    if (wave_id() == 0) steps.fetch(token + kTokens);
-    if (const Index ahead = token + kTokens + threadIdx.x; threadIdx.x < kTokens && ahead < end)
+    if (const Index ahead = token + kTokens + threadIdx.x; threadIdx.x < kTokens && ahead < end) {
       prefetch(in.x.at(ahead, head) + p);
+      in.steps.dt.prefetch_at(ahead, head);
+    }
     with_fill(fill, [&](Fill known) { advance(tiles, state, known); });
     store_y(in, tiles, token, head, p, fill);
     __syncthreads();
   }
-  visit_state(state, in.final, in.final.offset(sequence, head, n, p), fill,
-              [&](float value, Index at) { store_float(in.final.dtype, in.final.data, at, value); });
+  place.store_state(in, walk);
 }
 
-kassay_status plan(const kassay_call* call, kassay_plan* needs) {
+// The blocks that a multiprocessor holds. On AMD one takes most of the shared memory.
+constexpr int kResident = kAmd ? 1 : 3;
+
+// The blocks that take one piece.
+Index blocks_each(const kassay_call* call) {
   const kassay_tensor& x = tensor(call, "x");
-  if (tensor(call, "B").shape[2] > kRows)
-    needs->workspace_bytes = x.shape[0] * x.shape[1] * x.shape[2] * sizeof(float);
+  return x.shape[1] * ceil_div(x.shape[2], kColumns);
+}
+
+// The schedule comes first, if there is one. The places of the rest count floats.
+struct Workspace {
+  Workspace(const kassay_call* call, int resident) {
+    const kassay_tensor& x = tensor(call, "x");
+    const Index heads = x.shape[1], columns = x.shape[2], rows = tensor(call, "B").shape[2];
+    at_once = pieces_at_once(x.shape[0], blocks_each(call), resident);
+    handed = at_once > 0 ? sizeof(Schedule) / sizeof(float) : 0;
+    factors = handed + 2 * at_once * heads * columns * rows;
+    partial = ceil_div(factors + 2 * at_once * heads, kPack) * kPack;
+    end = partial + (rows > kRows ? x.shape[0] * heads * columns : 0);
+  }
+
+  int at_once;
+  Index handed, factors, partial, end;
+};
+
+kassay_status plan(const kassay_call* call, kassay_plan* needs) {
+  needs->workspace_bytes = Workspace(call, kResident).end * sizeof(float);
   return KASSAY_OK;
+}
+
+template <class T>
+kassay_status launch_scan(const kassay_call* call, Scan<T> in, void (*kernel)(Scan<T>),
+                          std::size_t shared_bytes, int resident) {
+  const Workspace places(call, resident);
+  auto* workspace = static_cast<float*>(call->workspace);
+  in.partial = workspace + places.partial;
+  kassay_status status = KASSAY_OK;
+  if (places.at_once > 0) {
+    const Index heads = in.x.shape[1], columns = in.x.shape[2], rows = in.b.shape[2];
+    auto* schedule = static_cast<Schedule*>(call->workspace);
+    in.listed = 2 * places.at_once;
+    in.schedule = schedule;
+    in.handed = {{workspace + places.handed,
+                  {in.listed, heads, rows, columns},
+                  {heads * columns * rows, columns * rows, 1, rows}},
+                 KASSAY_F32};
+    status = launch_schedule(call, places.at_once, schedule);
+    if (status == KASSAY_OK) status = launch_handover(call, in, workspace + places.factors);
+  }
+  const Index blocks = (in.listed + in.final.shape[0]) * blocks_each(call);
+  for (; status == KASSAY_OK && in.first_row < in.b.shape[2]; in.first_row += kRows)
+    status = launch(call, kernel, blocks, kThreads, shared_bytes, in);
+  return status;
 }
 
 kassay_status run(const kassay_call* call) {
   if (!has_dense_rows(call)) return decline(call, kSparseRows);
   return dispatch<F16, Bf16>(call, tensor(call, "x").dtype, [&]<class T>(T) {
-    Scan<T> in{view<const T, 3>(call, "x"),
-               view<const T, 3>(call, "B"),
-               view<const T, 3>(call, "C"),
-               view<const std::int32_t, 1>(call, "cu_seqlens"),
-               step_sizes(call),
-               states(call, "initial_state"),
-               states(call, "final_state"),
-               readout<T>(call),
-               static_cast<float*>(call->workspace),
-               0};
-    const Index blocks = in.final.shape[0] * in.x.shape[1] * ceil_div(in.x.shape[2], kColumns);
+    const Scan<T> in{view<const T, 3>(call, "x"),
+                     view<const T, 3>(call, "B"),
+                     view<const T, 3>(call, "C"),
+                     view<const std::int32_t, 1>(call, "cu_seqlens"),
+                     step_sizes(call),
+                     states(call, "initial_state"),
+                     states(call, "final_state"),
+                     readout<T>(call)};
+    if (in.final.shape[0] * blocks_each(call) * in.b.shape[2] == 0) return KASSAY_OK;
 #ifdef KASSAY_TARGET_CUDA
-    if (blocks > 0 && suits_hopper(in))
-      return launch(call, scan_on_hopper<T>, blocks, kThreads, HopperScan<T>::kSharedBytes, in);
+    static_assert(kResidentOnHopper <= kResident, "the workspace is planned for the other kernel");
+    if (suits_hopper(in))
+      return launch_scan(call, in, scan_on_hopper<T>, HopperScan<T>::kSharedBytes, kResidentOnHopper);
 #endif
-    kassay_status status = KASSAY_OK;
-    for (; blocks > 0 && status == KASSAY_OK && in.first_row < in.b.shape[2]; in.first_row += kRows) {
-      status = launch(call, scan<T>, blocks, kThreads, sizeof(Tiles<T>), in);
-    }
-    return status;
+    return launch_scan(call, in, scan<T>, sizeof(Tiles<T>), kResident);
   });
 }
 

@@ -1,7 +1,7 @@
-// What the two kernels of the whole scan share: their arguments, and the decays of a tile of tokens.
+// What the kernels of the whole scan share: their arguments, and the decays of a tile of tokens.
 #pragma once
 
-#include "kassay/device/kernels/ssm/tiles.h"
+#include "kassay/device/kernels/ssm/schedule.h"
 
 namespace kassay::kernels::ssm {
 
@@ -12,11 +12,15 @@ struct Scan {
   StepSizes steps;
   Floats<4> initial, final;
   Readout<T> readout;
-  float* partial;
-  int first_row;
+  float* partial = nullptr;
+  int first_row = 0;
+  // The grid begins with `listed` pieces of the schedule. With none there is no schedule.
+  int listed = 0;
+  const Schedule* schedule = nullptr;
+  Floats<4> handed{};  // the state after each of its parts
 };
 
-// A block's part of the scan: 64 columns of one head of one sequence.
+// A block's part of the scan: 64 columns of one head of one piece. A short sequence is its own piece.
 struct ScanPlace {
   template <class T>
   __device__ explicit ScanPlace(const Scan<T>& in) {
@@ -24,33 +28,79 @@ struct ScanPlace {
     p = digits.next(ceil_div(in.x.shape[2], kColumns)) * kColumns;
     head = digits.next(in.x.shape[1]);
     group = head / static_cast<int>(in.x.shape[1] / in.b.shape[1]);
-    sequence = digits.last();
-    begin = *in.cu_seqlens.at(sequence);
-    end = *in.cu_seqlens.at(sequence + 1);
+    Piece piece{static_cast<int>(digits.last() - in.listed), 0, 0, -1, true};
+    if (piece.sequence < 0) {
+      piece = in.schedule->pieces[digits.last()];
+    } else {
+      piece.begin = *in.cu_seqlens.at(piece.sequence);
+      piece.end = *in.cu_seqlens.at(piece.sequence + 1);
+      if (in.listed > 0 && piece.end - piece.begin > in.schedule->long_above) piece.sequence = -1;
+    }
+    sequence = piece.sequence;
+    entry = piece.entry;
+    is_last = piece.is_last;
+    begin = piece.begin;
+    end = piece.end;
   }
 
-  int p, head, group;
-  Index sequence, begin, end;
+  [[nodiscard]] __device__ bool is_idle() const { return sequence < 0; }
+
+  // These two take walk(place, visit), which calls visit(element, offset) for each element of the state. They
+  // choose the dtype outside the walk, so that its loads do not wait for one another.
+  template <class T, class Walk>
+  __device__ __forceinline__ void load_state(const Scan<T>& in, Walk walk) const {
+    const StatePlace from = entry < 0 ? state_at(in.initial, sequence, head, in.first_row, p)
+                                      : state_at(in.handed, entry, head, in.first_row, p);
+    if (from.data == nullptr) return;
+    if (from.is_f32) {
+      walk(from, [&](float& value, Index at) { value = static_cast<const float*>(from.data)[at]; });
+    } else {
+      walk(from, [&](float& value, Index at) { value = to_float(static_cast<const T*>(from.data)[at]); });
+    }
+  }
+
+  template <class T, class Walk>
+  __device__ __forceinline__ void store_state(const Scan<T>& in, Walk walk) const {
+    if (!is_last) return;
+    const StatePlace to = state_at(in.final, sequence, head, in.first_row, p);
+    if (to.is_f32) {
+      walk(to, [&](float value, Index at) { static_cast<float*>(to.data)[at] = value; });
+    } else {
+      walk(to, [&](float value, Index at) { static_cast<T*>(to.data)[at] = from_float<T>(value); });
+    }
+  }
+
+  int p, head, group, sequence, entry;
+  bool is_last;
+  Index begin, end;
 };
 
 // One head's steps, a tile of tokens at a time. A wave uses it as one.
 class HeadSteps {
  public:
-  __device__ HeadSteps(const StepSizes& steps, const ScanPlace& place)
+  __device__ HeadSteps(const StepSizes& steps, int head, Index end)
       : steps_(steps),
-        place_(place),
-        a_(steps.a.load(0, place.head)),
-        bias_(steps.bias.load(0, place.head)) {}
+        head_(head),
+        end_(end),
+        a_(steps.a.load(0, head)),
+        bias_(steps.bias.load(0, head)),
+        is_f16_(steps.dt.dtype == KASSAY_F16),
+        shift_(steps.dt.dtype == KASSAY_F32 ? 0 : 16) {}
 
   // Starts to load dt. It stays as bits, because converting it would wait for the load.
   __device__ __forceinline__ void fetch(Index token) {
-    token += lane_id() * kEach;
+    const int first = lane_id() * kEach, count = part(end_, token, kTokens) - first;
+    const Index at = steps_.dt.offset(token + first, head_), stride = steps_.dt.stride[0];
+    const auto load = [&](const auto* dt) {
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const Index at = steps_.dt.offset(token + i, place_.head);
-      if (token + i >= place_.end) continue;
-      dt_[i] = steps_.dt.dtype == KASSAY_F32 ? static_cast<const std::uint32_t*>(steps_.dt.data)[at]
-                                             : static_cast<const std::uint16_t*>(steps_.dt.data)[at];
+      for (int i = 0; i < kEach; ++i) {
+        dt_[i] = i < count ? dt[at + i * stride] : 0;
+      }
+    };
+    if (steps_.dt.dtype == KASSAY_F32) {
+      load(static_cast<const std::uint32_t*>(steps_.dt.data));
+    } else {
+      load(static_cast<const std::uint16_t*>(steps_.dt.data));
     }
   }
 
@@ -59,32 +109,37 @@ class HeadSteps {
     const int first = lane_id() * kEach;
     Pack<float, kEach> d;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      d.x[i] = first + i < tokens ? steps_.of_biased(value_of(dt_[i]) + bias_) : 0;
-    const Pack<float, kEach> sum = running_sum(d);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) decays.decay[first + i] = a_ * sum.x[i];
-    sync_wave();
-#pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      decays.step[first + i] = d.x[i];
-      decays.weight[first + i] =
-          fast_exp(fminf(decays.decay[tokens - 1] - decays.decay[first + i], 0)) * d.x[i];
+      const float step = steps_.of_biased(value_of(dt_[i]) + bias_);
+      d.x[i] = first + i < tokens ? step : 0;
     }
+    Pack<float, kEach> decay = running_sum(d), weight;
+#pragma unroll
+    for (float& value : decay.x) value *= a_;
+    store_pack(decays.decay + first, decay);
+    store_pack(decays.step + first, d);
+    sync_wave();
+    const float last = decays.decay[tokens - 1];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) weight.x[i] = fast_exp(fminf(last - decays.decay[first + i], 0)) * d.x[i];
+    store_pack(decays.weight + first, weight);
   }
 
  private:
   static constexpr int kEach = kTokens / kWaveSize;
 
+  // Selects, not branches, so that a lane's tokens overlap.
   [[nodiscard]] __device__ __forceinline__ float value_of(std::uint32_t bits) const {
-    const auto half = static_cast<std::uint16_t>(bits);
-    if (steps_.dt.dtype == KASSAY_F32) return bit_cast<float>(bits);
-    return steps_.dt.dtype == KASSAY_F16 ? to_float(F16{half}) : to_float(Bf16{half});
+    const float half = to_float(F16{static_cast<std::uint16_t>(bits)});
+    return is_f16_ ? half : bit_cast<float>(bits << shift_);
   }
 
   const StepSizes& steps_;
-  const ScanPlace& place_;
+  int head_;
+  Index end_;
   float a_, bias_;
+  bool is_f16_;
+  int shift_;
   std::uint32_t dt_[kEach] = {};
 };
 

@@ -36,18 +36,15 @@ class HopperScan {
         place_(place),
         shared_(wgmma::aligned_shared<Tiles>()),
         decays_(shared_.decays[wave_id()]),
-        steps_(in.steps, place),
+        steps_(in.steps, place.head, place.end),
         skip_(in.readout.skip.load(0, place.head)) {}
 
   __device__ __forceinline__ void run() {
     copy_inputs(shared_.inputs[0], place_.begin);
     copy_gate(place_.begin);
     steps_.fetch(place_.begin);
-    if (in_.initial.data != nullptr) {
-      visit_state(in_.initial, [&](float& value, Index at) {
-        value = load_float(in_.initial.dtype, in_.initial.data, at);
-      });
-    }
+    const auto walk = [&](const StatePlace& where, auto visit) { visit_state(where, visit); };
+    place_.load_state(in_, walk);
     share_state();
     int turn = 0;
     for (Index token = place_.begin; token < place_.end; token += kTokens, turn ^= 1) {
@@ -60,8 +57,7 @@ class HopperScan {
       store_y(token);
       copy_gate(token + kTokens);
     }
-    visit_state(in_.final,
-                [&](float value, Index at) { store_float(in_.final.dtype, in_.final.data, at, value); });
+    place_.store_state(in_, walk);
   }
 
  private:
@@ -70,7 +66,10 @@ class HopperScan {
   template <class Element, class Visit>
   __device__ __forceinline__ void for_own_packs(Panel& panel, const View<Element, 3>& rows, Index token,
                                                 int middle, int first, Visit visit) const {
-    const int top = wave_id() * 16 + lane_id() / 8, pack = lane_id() % 8, column = first + pack * kPack;
+    // From threadIdx, because nvcc divides lane_id() as a signed value.
+    const int top = wave_id() * 16 + static_cast<int>(threadIdx.x % 32 / 8),
+              pack = static_cast<int>(threadIdx.x % 8);
+    const int column = first + pack * kPack;
     const int height = column < static_cast<int>(rows.shape[2]) ? part(place_.end, token, kTokens) : 0;
     Element* global = rows.at(token + top, middle) + column;
 #pragma unroll
@@ -103,14 +102,17 @@ class HopperScan {
   }
 
   template <class Visit>
-  __device__ __forceinline__ void visit_state(const Floats<4>& states, Visit visit) {
+  __device__ __forceinline__ void visit_state(const StatePlace& where, Visit visit) {
+    const int rows = static_cast<int>(in_.b.shape[2]), columns = part(in_.x.shape[2], place_.p, kColumns);
+    const Index first = where.offset(Sums::column(0), Sums::row(0));
 #pragma unroll
     for (int k = 0; k < kPanels; ++k) {
 #pragma unroll
       for (int i = 0; i < Sums::kSize; ++i) {
-        const int n = k * kSide + Sums::column(i), p = place_.p + Sums::row(Sums::half(i));
-        if (n < in_.b.shape[2] && p < in_.x.shape[2])
-          visit(state_[k].x[i], states.offset(place_.sequence, place_.head, n, p));
+        // Constants: how far the element lies from this thread's first. N and P are multiples of 8.
+        const int n = k * kSide + i / 4 * 8, p = 8 * Sums::half(i);
+        if (n < rows && 16 * wave_id() + p < columns)
+          visit(state_[k].x[i], first + (n + i % 2) * where.row_stride + p * where.column_stride);
       }
     }
   }
@@ -125,7 +127,15 @@ class HopperScan {
   }
 
   __device__ __forceinline__ static Floats8 widened(uint4 packed) {
-    return to_float(bit_cast<Pack<T, kPack>>(packed));
+    return ssm::widened(bit_cast<Pack<T, kPack>>(packed));
+  }
+
+  // by_token[Sums::column(i)] for the elements of a step, which lie in two pairs of columns.
+  __device__ __forceinline__ static Floats8 by_column(const float* by_token, int step) {
+    const float* own = by_token + 16 * step + threadIdx.x % 4 * 2;
+    const float2 low = *reinterpret_cast<const float2*>(own),
+                 high = *reinterpret_cast<const float2*>(own + 8);
+    return {{low.x, low.y, low.x, low.y, high.x, high.y, high.x, high.y}};
   }
 
   // With the next barrier, the products may read the state and the inputs that were being copied.
@@ -178,8 +188,8 @@ class HopperScan {
     uint4 weighted[kSteps];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const Floats8 x = widened(inputs.x.load_transposed(step));
-      weighted[step] = operand(step, [&](int i) { return x.x[i % kPack] * decays_.weight[Sums::column(i)]; });
+      const Floats8 x = widened(inputs.x.load_transposed(step)), weight = by_column(decays_.weight, step);
+      weighted[step] = operand(step, [&](int i) { return x.x[i % kPack] * weight.x[i % kPack]; });
     }
     const float factor = fast_exp(decays_.decay[tokens - 1]);
     for (Sums& sums : state_) {
@@ -201,9 +211,10 @@ class HopperScan {
     uint4 mixing[kSteps];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
+      const Floats8 decay = by_column(decays_.decay, step), d = by_column(decays_.step, step);
       mixing[step] = operand(step, [&](int i) {
         const int half = Sums::half(i), j = Sums::column(i);
-        return mixed(scores.x[i], Sums::row(half), j, own[half], decays_.decay[j], decays_.step[j]);
+        return mixed(scores.x[i], Sums::row(half), j, own[half], decay.x[i % kPack], d.x[i % kPack]);
       });
     }
     const float factor[2] = {fast_exp(own[0]), fast_exp(own[1])};
@@ -234,10 +245,19 @@ class HopperScan {
 
   __device__ __forceinline__ void store_y(Index token) const {
     sync_wave();
-    for_own_packs(shared_.gate, in_.readout.y, token, place_.head, place_.p,
-                  [](const void* from, T* to, bool exists) {
-                    if (exists) __stcs(reinterpret_cast<uint4*>(to), *static_cast<const uint4*>(from));
-                  });
+    const auto store = [&](bool whole) {
+      for_own_packs(shared_.gate, in_.readout.y, token, place_.head, place_.p,
+                    [whole](const void* from, T* to, bool exists) {
+                      if (whole || exists)
+                        __stcs(reinterpret_cast<uint4*>(to), *static_cast<const uint4*>(from));
+                    });
+    };
+    // Without their tests the four loads overlap.
+    if (token + kTokens <= place_.end && place_.p + kColumns <= in_.x.shape[2]) {
+      store(true);
+    } else {
+      store(false);
+    }
   }
 
   const Scan<T>& in_;
@@ -249,12 +269,14 @@ class HopperScan {
   Sums state_[kPanels] = {};
 };
 
+inline constexpr int kResidentOnHopper = 2;
+
 template <class T>
-__global__ void __launch_bounds__(wgmma::block_bound(kThreads), 2)
+__global__ void __launch_bounds__(wgmma::block_bound(kThreads), kResidentOnHopper)
     scan_on_hopper([[maybe_unused]] Scan<T> in) {
 #ifdef KASSAY_HAS_WGMMA
   const ScanPlace place(in);
-  HopperScan<T>(in, place).run();
+  if (!place.is_idle()) HopperScan<T>(in, place).run();
 #endif
 }
 

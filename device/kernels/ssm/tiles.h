@@ -18,16 +18,21 @@ struct alignas(16) Decays {
   float decay[kTokens], step[kTokens], weight[kTokens];
 };
 
+// What a tile of tokens adds to the state.
 template <class T>
-struct Tiles {
+struct Terms {
+  T b[kTokens * kWide];
+  T x[kTokens * kNarrow];
+  Decays decays;
+};
+
+template <class T>
+struct Tiles : Terms<T> {
   union {
     T c[kTokens * kWide];
     float sums[kTokens * kSumsPitch];
   };
-  T b[kRows * kNarrow];  // B, or a state either way round
-  T x[kTokens * kNarrow];
   T mixing[kTokens * kNarrow];  // CB_ij·exp(a_i - a_j)·d_j
-  Decays decays;
 };
 
 // An fp32 tile in the layout of an A operand, so that one product can feed the next without leaving
@@ -49,6 +54,11 @@ __device__ __forceinline__ void multiply_add(Sums& sums, const FragmentA<T>& a, 
 template <class T>
 __device__ __forceinline__ FragmentA<T> rounded(const Sums& sums) {
   return bit_cast<FragmentA<T>>(from_float<T>(bit_cast<Pack<float, kFragmentSize>>(sums)));
+}
+
+template <class T>
+__device__ __forceinline__ Sums widened(const FragmentA<T>& tile) {
+  return bit_cast<Sums>(widened(bit_cast<Pack<T, kFragmentSize>>(tile)));
 }
 
 // How much of a block's tiles exists.
@@ -146,21 +156,20 @@ __device__ __forceinline__ void decay_carried(Sums (&y)[kTokenTiles], const floa
 }
 
 template <class T>
-__device__ __forceinline__ FragmentA<T> load_x(const Tiles<T>& tiles, int j) {
+__device__ __forceinline__ FragmentA<T> load_x(const Terms<T>& tiles, int j) {
   return load_a_transposed(tiles.x + j * kTile * kNarrow + wave_id() * kTile, kNarrow);
 }
 
-// yᵀ += xᵀ·mixingᵀ. On the diagonal of a chunk, the tiles above it are not read.
+// yᵀ += xᵀ·mixingᵀ. The tiles above the diagonal are not read.
 template <class T>
-__device__ __forceinline__ void add_mixed(Sums (&y)[kTokenTiles], const Tiles<T>& tiles, int tokens,
-                                          bool diagonal) {
+__device__ __forceinline__ void add_mixed(Sums (&y)[kTokenTiles], const Tiles<T>& tiles, int tokens) {
 #pragma unroll
   for (int j = 0; j < kTokenTiles; ++j) {
-    if (diagonal && j * kTile >= tokens) continue;
+    if (j * kTile >= tokens) continue;
     const FragmentA<T> x = load_x(tiles, j);
 #pragma unroll
     for (int i = 0; i < kTokenTiles; ++i) {
-      if (i * kTile >= tokens || (diagonal && i < j)) continue;
+      if (i * kTile >= tokens || i < j) continue;
       multiply_add(y[i], x, load_b_transposed(tiles.mixing + i * kTile * kNarrow + j * kTile, kNarrow));
     }
   }
@@ -168,15 +177,17 @@ __device__ __forceinline__ void add_mixed(Sums (&y)[kTokenTiles], const Tiles<T>
 
 // Sᵀ += (weight·x)ᵀ·B. The weight goes to x, of which a wave holds an eighth as much as of B.
 template <class T>
-__device__ __forceinline__ void add_to_state(Sums (&state)[kRowTiles], const Tiles<T>& tiles, Fill fill) {
+__device__ __forceinline__ void add_to_state(Sums (&state)[kRowTiles], const Terms<T>& tiles, Fill fill) {
 #pragma unroll
   for (int j = 0; j < kTokenTiles; ++j) {
     if (j * kTile >= fill.tokens) continue;
-    const FragmentA<T> x = load_x(tiles, j);
-    Sums scaled;
+    Sums scaled = widened(load_x(tiles, j));
 #pragma unroll
-    for (int e = 0; e < kFragmentSize; ++e)
-      scaled.x[e] = to_float(x.x[e]) * tiles.decays.weight[j * kTile + Sums::column(e)];
+    for (int e = 0; e < kFragmentSize; e += 2) {
+      const Pack<float, 2> weight = load_pack<2>(tiles.decays.weight + j * kTile + Sums::column(e));
+      scaled.x[e] *= weight.x[0];
+      scaled.x[e + 1] *= weight.x[1];
+    }
     const FragmentA<T> weighted = rounded<T>(scaled);
 #pragma unroll
     for (int k = 0; k < kRowTiles; ++k) {
@@ -186,19 +197,37 @@ __device__ __forceinline__ void add_to_state(Sums (&state)[kRowTiles], const Til
   }
 }
 
-// Calls visit(element, offset) for the elements of Sᵀ that exist, with their offsets from `first` in
-// `states`.
+// Where a block's part of a state lies. Null data means that there is none.
+struct StatePlace {
+  void* data;
+  Index first, row_stride, column_stride;
+  bool is_f32;
+
+  [[nodiscard]] __device__ Index offset(int n, int p) const {
+    return first + n * row_stride + p * column_stride;
+  }
+};
+
+__device__ __forceinline__ StatePlace state_at(const Floats<4>& states, Index index, int head, int n, int p) {
+  return {states.data, states.offset(index, head, n, p), states.stride[2], states.stride[3],
+          states.dtype == KASSAY_F32};
+}
+
+// Calls visit(element, offset) for the elements of Sᵀ that exist.
 template <class Visit>
-__device__ __forceinline__ void visit_state(Sums (&state)[kRowTiles], const Floats<4>& states, Index first,
-                                            Fill fill, Visit visit) {
+__device__ __forceinline__ void visit_state(Sums (&state)[kRowTiles], const StatePlace& place, Fill fill,
+                                            Visit visit) {
+  const int first_n = Sums::column(0), first_p = wave_id() * kTile + Sums::row(0);
+  Index first = place.offset(first_n, first_p);
 #pragma unroll
-  for (int k = 0; k < kRowTiles; ++k) {
+  for (int k = 0; k < kRowTiles; ++k, first += kTile * place.row_stride) {
     if (k * kTile >= fill.rows) continue;
 #pragma unroll
     for (int e = 0; e < kFragmentSize; ++e) {
-      const int n = k * kTile + Sums::column(e), p = wave_id() * kTile + Sums::row(e);
-      if (n < fill.rows && p < fill.columns)
-        visit(state[k].x[e], first + n * states.stride[2] + p * states.stride[3]);
+      // Constants: every lane's elements lie as far from its first as lane 0's do.
+      const int n = Sums::column(e, 0), p = Sums::row(e, 0);
+      if (k * kTile + n < fill.rows - first_n && p < fill.columns - first_p)
+        visit(state[k].x[e], first + n * place.row_stride + p * place.column_stride);
     }
   }
 }
