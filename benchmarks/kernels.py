@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ssm
 import torch
 from formulas import codes_of, formula_for
 from triton.testing import do_bench
@@ -17,7 +18,6 @@ import kassay
 
 sys.path.append(str(Path(__file__).parents[1] / "examples/third_party"))
 import liger
-import mamba
 
 Peers = dict[str, Callable[[], object]]
 
@@ -42,38 +42,12 @@ def row_wise_peers(case: kassay.Case, given: dict[str, Any]) -> Peers:
     return peers
 
 
-def mamba_peer(op: str, given: dict[str, Any]) -> Callable[[], object]:
-    """The whole batch in one call, in mamba_ssm's own layout."""
-    if op == "ssm_state_passing":
-        batch = (len(given["last_token_ids"]), -1)
-        states = given["chunk_states"].flatten(-2).unflatten(0, batch)
-        decay = given["decay"][..., -1].unflatten(0, batch).mT.contiguous()
-        return partial(mamba.ssd_state_passing._state_passing_fwd, states, decay, out_dtype=torch.bfloat16)
-    batch = (len(given["cu_seqlens"]) - 1, -1)
-    x, dt, b, c, z = (given[name].unflatten(0, batch) for name in ("x", "dt", "B", "C", "z"))
-    return partial(
-        mamba.mamba_chunk_scan_combined,
-        x,
-        dt,
-        given["A"],
-        b,
-        c,
-        given["chunk"],
-        given["D"],
-        z,
-        given["dt_bias"],
-        dt_softplus=True,
-        return_final_states=True,
-    )
-
-
 def time_peers(case: kassay.Case) -> dict[str, float]:
     """Seconds, by peer. No package on PyPI has a paged MLA kernel that runs without a build of its own."""
-    by_mamba = case.op in ("ssm_state_passing", "ssm_scan")
-    if not by_mamba and case.op.startswith(("mla", "ssm")):
+    if case.op.startswith("mla"):
         return {}
     given = case.inputs(device="cuda") | case.parameters
-    peers = {"mamba_ssm": mamba_peer(case.op, given)} if by_mamba else row_wise_peers(case, given)
+    peers = ssm.peers(case, given) if case.op.startswith("ssm") else row_wise_peers(case, given)
     return {name: do_bench(peer, return_mode="median") / 1e3 for name, peer in peers.items()}
 
 

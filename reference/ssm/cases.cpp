@@ -118,6 +118,15 @@ void list_smoke_shapes(Lister& list) {
   edge("len=90,batch=5,heads=4,n=16,p=8,chunk=64,dt_min=0.03,dt_max=0.1");
 }
 
+// Sequences far longer than their share of a device, which a scan may cut into pieces. With one or two heads
+// that holds even for the emulator's four multiprocessors.
+void list_smoke_cuts(Lister& list) {
+  if (!list.has("cu_seqlens")) return;
+  list.add(Suite::Smoke, "edge", "bf16", fmt::format("len=3+2200+0+70,heads=1,n=40,p=8,chunk=64,{}", kStates),
+           "slow");
+  list.add(Suite::Smoke, "edge", "f16", "len=2500,heads=2,n=8,p=8,chunk=64,calls=2,graph=1", "slow");
+}
+
 void list_smoke_values(Lister& list) {
   const char* shape = "len=140+20+2,batch=6,heads=4,groups=2,n=16,p=8,chunk=64,packed=1,with=initial_state";
   for (const char* pattern : {"extreme", "magnitudes", "ties"})
@@ -180,11 +189,28 @@ void list_standard(Lister& list) {
   list.add_one(Suite::Standard, "edge",
                "len=20000,batch=300,heads=3,n=32,p=16,chunk=128,dtype.final_state=f32", "slow");
   list.add_one(Suite::Standard, "edge", "len=600x2,batch=32,heads=16,groups=2,n=64,p=64,calls=6,inplace=1");
+  list.add(Suite::Standard, "edge", "bf16", "len=600+130,batch=2,heads=2,n=200,p=80,chunk=512,dtype.CB=f32");
   for (const std::string& tensor : list.tensors()) {
     list.add_one(
         Suite::Standard, "edge",
         fmt::format("len=66+9,batch=3,heads=4,groups=2,n=16,p=8,chunk=64,{},offset.{}=2", kStates, tensor));
   }
+}
+
+// As list_smoke_cuts: several long sequences in any place, and each kind of state.
+void list_standard_cuts(Lister& list) {
+  if (!list.has("cu_seqlens")) return;
+  const auto cut = [&](const std::string& settings, const char* pattern) {
+    list.add_one(Suite::Standard, "edge", settings, pattern);
+  };
+  cut(fmt::format("len=1+4100+0+129+2049+5x9+700,heads=2,groups=2,n=72,p=88,pad=8,spare=900,{}", kStates),
+      "slow");
+  cut(fmt::format("len=64x3+3000+2817,heads=1,n=128,p=64,state_layout=pn,{},{}", kStates, kWideStates),
+      "slow");
+  cut(fmt::format("len=2600+2,heads=1,n=137,p=9,offset=1,{}", kStates), "slow");
+  for (const char* pattern : {"extreme", "magnitudes", "positive"})
+    cut("len=9+2400,heads=4,groups=2,n=64,p=16,with=initial_state", pattern);
+  list.add(Suite::Standard, "typical", "bf16", "len=128x4+8192,heads=16,n=128,p=64");
 }
 
 void list_full(Lister& list) {
@@ -262,9 +288,11 @@ void list(CaseList& cases) {
   Lister lister(cases);
   declare_axes(lister);
   list_smoke_shapes(lister);
+  list_smoke_cuts(lister);
   list_smoke_values(lister);
   list_smoke_layouts(lister);
   list_standard(lister);
+  list_standard_cuts(lister);
   list_full(lister);
   sweep_models(cases, lister);
 }
@@ -274,8 +302,22 @@ void list(CaseList& cases) {
 void add_cases(Op& op) {
   op.cases = list;
   CaseList bench(op, Suite::Full);
-  Lister(bench).add(Suite::Full, "", "bf16", "len=4096x8,batch=256,heads=128,groups=8,n=128,p=64");
-  op.bench_cases = {bench.cases().front().id().substr(op.name.size() + 1)};
+  Lister lister(bench);
+  // An even batch, a ragged one, and one long sequence on one of eight GPUs. Raggedness costs the stages
+  // little, so theirs is smaller.
+  const std::string ragged = lister.has("cu_seqlens") ? "len=28672+128x32" : "len=7168+128x8,packed=1";
+  for (const std::string& shape :
+       {std::string("len=4096x8,batch=256,heads=128,groups=8"), ragged + ",batch=32,heads=128,groups=8",
+        std::string("len=32768,batch=256,heads=16,groups=1")}) {
+    lister.add(Suite::Full, "", "bf16", shape + ",n=128,p=64");
+  }
+  // States of f32 in a cache, updated where they are.
+  if (lister.has("state")) {
+    lister.add(
+        Suite::Full, "", "bf16",
+        "batch=64,heads=128,groups=8,n=128,p=64,state_layout=pn,inplace=1,with=slot_mapping,dtype.state=f32");
+  }
+  for (const Case& c : bench.cases()) op.bench_cases.push_back(c.id().substr(op.name.size() + 1));
 }
 
 }  // namespace kassay::ssm
