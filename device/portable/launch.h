@@ -63,28 +63,71 @@ inline int device_attribute(runtime::Attribute attribute) {
 inline std::size_t max_shared_bytes() { return device_attribute(runtime::kMaxSharedBytes); }
 inline int multiprocessor_count() { return device_attribute(runtime::kMultiprocessorCount); }
 
-template <class... Parameters>
-kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Extent grid, Extent block,
-                     std::size_t shared_bytes, std::type_identity_t<Parameters>... arguments) {
+namespace detail {
+
 #ifdef KASSAY_TARGET_CUDA
-  // Past 48 KiB, static memory included, a kernel must opt in. Asking for all there is gives the same
-  // setting whichever thread or size asks.
-  if (cudaFuncAttributes kernel_needs{}; shared_bytes > 0 &&
-                                         cudaFuncGetAttributes(&kernel_needs, kernel) == cudaSuccess &&
-                                         shared_bytes > std::size_t(kernel_needs.maxDynamicSharedSizeBytes)) {
+// Past 48 KiB, static memory included, a kernel must opt in. Asking for all there is gives the same setting
+// whichever thread or size asks.
+template <class Kernel>
+cudaFuncAttributes prepare(Kernel* kernel, std::size_t shared_bytes) {
+  cudaFuncAttributes built{};
+  if (cudaFuncGetAttributes(&built, kernel) == cudaSuccess &&
+      shared_bytes > std::size_t(built.maxDynamicSharedSizeBytes)) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         int(max_shared_bytes() - kernel_needs.sharedSizeBytes));
+                         int(max_shared_bytes() - built.sharedSizeBytes));
   }
+  return built;
+}
 #endif
-  const auto stream = static_cast<runtime::Stream>(call->stream);
-  // clang-format off
-  kernel<<<grid.size, block.size, shared_bytes, stream>>>(arguments...);
-  // clang-format on
+
+inline kassay_status launch_status(const kassay_call* call) {
   const runtime::Error error = KASSAY_GPU(GetLastError)();
   if (error == KASSAY_GPU(Success)) return KASSAY_OK;
   return kassay_refuse(call, KASSAY_FAILED, KASSAY_GPU(GetErrorString)(error));
 }
 
+}  // namespace detail
+
+template <class... Parameters>
+kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Extent grid, Extent block,
+                     std::size_t shared_bytes, std::type_identity_t<Parameters>... arguments) {
+#ifdef KASSAY_TARGET_CUDA
+  if (shared_bytes > 0) detail::prepare(kernel, shared_bytes);
 #endif
+  const auto stream = static_cast<runtime::Stream>(call->stream);
+  // clang-format off
+  kernel<<<grid.size, block.size, shared_bytes, stream>>>(arguments...);
+  // clang-format on
+  return detail::launch_status(call);
+}
+
+#endif
+
+// As launch, but from sm_90 on the blocks may start before the stream's earlier kernels end, which hides the
+// time to launch. So each must call await_earlier_kernels before it touches global memory.
+template <class... Parameters>
+kassay_status launch_overlapped(const kassay_call* call, void (*kernel)(Parameters...), Extent grid,
+                                Extent block, std::size_t shared_bytes,
+                                std::type_identity_t<Parameters>... arguments) {
+#if defined(KASSAY_TARGET_CUDA) && CUDART_VERSION >= 12030  // Before that, a graph cannot hold such a launch.
+  if (detail::prepare(kernel, shared_bytes).ptxVersion >= 90) {
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{
+        grid.size, block.size, shared_bytes, static_cast<cudaStream_t>(call->stream), &early, 1};
+    cudaLaunchKernelEx(&config, kernel, arguments...);
+    return detail::launch_status(call);
+  }
+#endif
+  return launch(call, kernel, grid, block, shared_bytes, arguments...);
+}
+
+// It also lets an overlapped kernel after this one start.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if defined(KASSAY_TARGET_CUDA) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 }  // namespace kassay::gpu
