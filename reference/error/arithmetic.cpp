@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <optional>
 
 #include "kassay/reference/error/elementwise.h"
@@ -24,9 +25,18 @@ Interval regrouped_sum(Interval a, Interval b, bool may_be_exact) {
   return flushed(widened(sum, 0, (Index{may_be_exact} & Index{fits_fp32(sum)}) != 0 ? 0 : error));
 }
 
+// What f64 loses of a + b, by Knuth's two-sum.
+double lost_in_sum(double a, double b) {
+  const double sum = a + b, of_b = sum - a;
+  return (a - (sum - of_b)) + (b - of_b);
+}
+
+// A multiply-add in 16 bits rounds the true sum, so a term that is too small for f64 still breaks a tie.
 Interval one_sum(Interval a, Interval b) {
-  const Interval sum = a + b;
-  return flushed(hull(sum, {0, static_cast<float>(sum.lo), static_cast<float>(sum.hi)}));
+  const Interval sum = a + b, next = widened(sum, std::numeric_limits<double>::epsilon());
+  const Interval whole{sum.exact, pick(lost_in_sum(a.lo, b.lo) < 0, next.lo, sum.lo),
+                       pick(lost_in_sum(a.hi, b.hi) > 0, next.hi, sum.hi)};
+  return flushed(hull(whole, {0, static_cast<float>(sum.lo), static_cast<float>(sum.hi)}));
 }
 
 Interval regrouped_product(Interval a, Interval b) {
@@ -120,7 +130,8 @@ std::optional<Value> exact_sum(const Value& a, const Value& b) {
     KASSAY_INDEPENDENT_ITERATIONS
     for (Index i = 0; i < size; ++i) {
       sum[i] = x[i] + y[i];
-      count += Index{fits_fp32(exactly(sum[i]))} & Index{is_zero_or_normal(sum[i])};
+      count += Index{fits_fp32(exactly(sum[i]))} & Index{is_zero_or_normal(sum[i])} &
+               Index{lost_in_sum(x[i], y[i]) == 0};
     }
     return count;
   });

@@ -75,6 +75,23 @@ TEST_CASE("each convention of rope knows its output to the bit, and explains no 
   }
 }
 
+TEST_CASE("in a fused multiply-add in 16 bits, a term too small for f64 breaks a tie") {
+  // 1.625 · 0.390625 is halfway between these two, and the lower is even.
+  constexpr double kBelow = 0.6328125, kAbove = 0.63671875;
+  // The second pair shows that ties go to even.
+  const auto passes = [](double partner, double first) {
+    const TensorMap inputs{{"x", tensor_of(DType::BF16, {1, 1, 4}, {1.625, 1.625, partner, 0})},
+                           {"cos_sin", tensor_of(DType::BF16, {1, 4}, {0.390625, 0.390625, 0.5, 0.5})},
+                           {"positions", tensor_of(DType::I32, {1})}};
+    const Tensor y = tensor_of(DType::BF16, {1, 1, 4}, {first, kBelow, 0.8125, 0.8125});
+    return check(find_op("rope"), inputs, {{"y", y}}, {}).ok();
+  };
+  CHECK(passes(-0x1p-100, kAbove));
+  CHECK(passes(-0x1p-100, kBelow));
+  CHECK_FALSE(passes(0x1p-100, kAbove));
+  CHECK_FALSE(passes(0, kAbove));
+}
+
 TEST_CASE("causal_conv1d agrees with MPFR on each sequence alone") {
   const Problem problem = problem_of("causal_conv1d/f32/len=2+0+700+1+5,channels=5,activation=silu");
   const Tensor &x = problem.input("x"), &weight = problem.input("weight");
