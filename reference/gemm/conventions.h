@@ -26,8 +26,8 @@ inline const Behaviour kRoundThenBias{
     .cost = "rounds to 16 bits once before the store: about 1.4 times the error of one rounding"};
 inline const Behaviour kRoundedPartials{
     "rounded-partials",
-    "The sums of up to 16 parts of k are rounded to y's type, and may be added in it, as PyTorch's "
-    "allow_*_reduced_precision_reduction permits."};
+    "The sums of up to 16 parts of k are rounded to y's type, and may be added in it, as PyTorch permits "
+    "until torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction, or fp16's, is set to False."};
 inline const Behaviour kTf32{"tf32", "The f32 factors are cut or rounded to tf32's 10 fraction bits."};
 inline const Behaviour kDequantise{"dequantise",
                                    "Each code times its scale is rounded to 16 bits before the product."};

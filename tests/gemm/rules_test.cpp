@@ -239,4 +239,20 @@ TEST_CASE("short cuts fail until they are allowed, and then hide no larger error
   }
 }
 
+TEST_CASE("rounded partials may overflow f16 only where the terms of one sign do") {
+  const Fill halves = [](Random r, Index row, Index i) {
+    return (i < 64 ? 1 : -0.75) * (row == 0 ? 2000 : row == 1 ? 800 : 1) * r.fork(row).uniform(i, 0.9, 1.1);
+  };
+  const Experiment product(
+      DType::F16, 16, 4, 128, halves, [](Random, Index, Index) { return 1.0; }, DType::F16);
+  const auto fails_with_inf = [&](Index row, const Policy& policy) {
+    std::vector<double> y = product.run(units::lanes);
+    y[row * 4] = kInfinity;
+    return product.verdict_on(y, policy).failed();
+  };
+  CHECK(fails_with_inf(0, {}));
+  CHECK_FALSE(fails_with_inf(0, {"", {"rounded-partials"}}));
+  CHECK(fails_with_inf(1, {"", {"rounded-partials"}}));
+}
+
 }  // namespace kassay::test

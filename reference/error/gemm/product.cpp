@@ -90,6 +90,7 @@ struct Rules {
   [[nodiscard]] Error in_13_bits(const Element& x, Accumulator where) const;
   [[nodiscard]] Error of_rounded_factors(const Element& x) const;
   [[nodiscard]] Error of_rounded_partials(const Element& x) const;
+  [[nodiscard]] bool may_overflow_partials(const Element& x, const Error& error) const;
   [[nodiscard]] double flushed_part(const Element& x) const;
   [[nodiscard]] Interval with_bias(Interval sum, double bias) const;
   [[nodiscard]] Answer answer(const Element& x, Accumulator where, bool with_allowances) const;
@@ -158,6 +159,12 @@ Error Rules::of_rounded_partials(const Element& x) const {
           x.coherence * kMostSplits * u * level / 2, (kMostSplits + 1) * (u * (x.size + bias) + 2 * tiny)};
 }
 
+// No choice of parts adds up to more than the terms of one sign.
+bool Rules::may_overflow_partials(const Element& x, const Error& error) const {
+  const double highest = (x.size + std::fabs(x.sum)) / 2 + std::fabs(x.bias) + error.worst;
+  return rounds_partials() && std::isinf(arithmetic->partial_sums.rounder()(highest));
+}
+
 // A product, a partial sum, a scale or the bias may be flushed, and so may a factor that fp32 holds as a
 // subnormal.
 double Rules::flushed_part(const Element& x) const {
@@ -179,7 +186,10 @@ Answer Rules::answer(const Element& x, Accumulator where, bool with_allowances) 
   error += {0, lost, lost};
   if (with_allowances && factor_error > 0) error += of_rounded_factors(x);
   if (with_allowances && rounds_partials()) error += of_rounded_partials(x);
-  const double peak = x.size + std::fabs(x.bias) + error.worst, slack = error.reach();
+  const double peak = with_allowances && may_overflow_partials(x, error)
+                          ? kInfinity
+                          : x.size + std::fabs(x.bias) + error.worst;
+  const double slack = error.reach();
   Interval sum = around(x.sum, slack);
   if (where != Accumulator::Fp32) {
     error += in_13_bits(x, where);
