@@ -5,6 +5,7 @@
 
 #include "kassay/compare/report/json.h"
 #include "kassay/harness/overlap.h"
+#include "kassay/harness/shrink.h"
 #include "silu_kernels.h"
 #include "support/errors.h"
 
@@ -86,7 +87,44 @@ TEST_CASE("a cached result fails") {
 TEST_CASE("a kernel whose bits change only once is told so") {
   int runs = 0;
   const Body tuning = and_then([&runs](auto&, auto& y) { y(0, 0) *= ++runs > 2 ? 1 + 0x1p-23F : 1; });
-  CHECK_MENTIONS(run("", tuning).reason(), "A third run gave the bits of the second");
+  CHECK_MENTIONS(run("", tuning).reason(), "Later runs gave the bits of the second");
+}
+
+TEST_CASE("a race with two results is not taken for a read of unused memory, nor for tuning") {
+  // A bit for each run after the decoy, from the right.
+  const auto finding = [](unsigned results) {
+    int runs = 0;
+    const Body racing = and_then([&](auto&, auto& y) {
+      if ((results << 1 >> runs++ & 1) != 0) y(0, 0) *= 1 + 0x1p-23F;
+    });
+    return run("", racing).verdict.findings.at(0);
+  };
+  for (const unsigned results : {0b10U, 0b1010U, 0b110U, 0b11110U}) {
+    CAPTURE(results);
+    CHECK(finding(results).test == "repeat");
+    CHECK(finding(results).message.ends_with("1 elements differ"));
+  }
+  const Body reading = and_then([](auto& x, auto& y) { y(0, 0) *= std::isnan(x(0, 37)) ? 1 : 1 + 0x1p-23F; });
+  CHECK(run(",pad=1", reading).verdict.findings.at(0).test == "poison");
+}
+
+TEST_CASE("a setting is blamed for differing runs only if they go on differing with it") {
+  const auto diagnosis = [](int failing_runs) {
+    const Case c = parse_case("silu/f32/m=5,n=37,pad=8");
+    const RunCase rerun = [&](const Case& tried, double, const Suspects&) {
+      const bool races = tried.id() == c.id() && failing_runs-- > 0;
+      int runs = 0;
+      Target target = target_of(and_then([&](auto&, auto& y) {
+        if (races) y(0, 0) *= 1 + static_cast<float>(runs++ % 3 - 1) * 0x1p-23F;
+      }));
+      return run_job(target, make_job(tried, 0));
+    };
+    CaseResult failure = rerun(c, 0, {});
+    blame_run_settings(c, failure, rerun, 60);
+    return failure.verdict.diagnosis;
+  };
+  CHECK_MENTIONS(diagnosis(100), "the failure needs strides");
+  CHECK(diagnosis(3).empty());
 }
 
 TEST_CASE("overlap changes no result") {

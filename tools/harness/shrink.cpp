@@ -51,11 +51,16 @@ bool can_be_varied(const CaseResult& failure) {
   return first.test != "timeout" && !first.message.starts_with("in the first call");
 }
 
-std::string blame(const Case& c, const RunCase& run, const Budget& budget) {
-  // Twice, since a race may pass by luck.
+std::string blame(const Case& c, bool by_chance, const RunCase& run, const Budget& budget) {
+  const auto ends = [&](const Case& tried, Status status) {
+    return budget.left() > 0 && run(tried, budget.left(), {}).status == status;
+  };
+  // Any race may pass by luck. Where runs are known to differ, the case itself must go on failing too.
   const auto passes = [&](const Case& variation) {
-    return budget.left() > 0 && run(variation, budget.left(), {}).status == Status::Pass &&
-           run(variation, budget.left(), {}).status == Status::Pass;
+    for (int round = 0; round < (by_chance ? 6 : 2); ++round) {
+      if (!ends(variation, Status::Pass) || (by_chance && !ends(c, Status::Fail))) return false;
+    }
+    return true;
   };
   constexpr Index kModestStride = Index{1} << 20;
   std::vector<std::string> settings, topics;
@@ -230,7 +235,8 @@ class Shrinker {
 
 void blame_run_settings(const Case& c, CaseResult& failure, const RunCase& run, double seconds) {
   if (!can_be_varied(failure) || !named_cause(failure.verdict).empty()) return;
-  const std::string sentence = blame(c, run, Budget(seconds));
+  const bool by_chance = failure.verdict.findings.front().test == "repeat";
+  const std::string sentence = blame(c, by_chance, run, Budget(seconds));
   if (sentence.empty()) return;
   std::vector<std::string> lines = split(failure.verdict.diagnosis, '\n');
   std::erase(lines, kNothingFits);

@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <chrono>
+#include <map>
 #include <utility>
 
 #include "kassay/harness/call/calls.h"
@@ -12,6 +15,8 @@ namespace {
 
 // A suite leaves decoys to its small cases.
 constexpr double kLargestListedDecoy = 0x1p20;
+// A slow kernel whose runs differ is not run until it seems to hang.
+constexpr std::chrono::milliseconds kTimeForReruns{500};
 
 class CheckingCalls final : public CallSeries {
  public:
@@ -56,25 +61,40 @@ class CheckingCalls final : public CallSeries {
     std::vector<std::future<Verdict>> early(first.size());
     for (std::size_t i = 0; overlap_ != nullptr && i < first.size(); ++i)
       early[i] = overlap_->judge_ahead(problems_[i], first[i], plan_.judging);
-    std::vector<Observed> second = execution_.run(problems_, Poison::Finite), third;
+    std::vector<Observed> second = execution_.run(problems_, Poison::Finite);
+
+    const bool may_differ = plan_.kernel.has(KASSAY_NONDETERMINISTIC);
+    std::map<Index, Recurrence> differing;
+    for (Index i = 0; i < std::ssize(first); ++i) {
+      if (const std::optional<Difference> difference = compare_runs(problems_[i], first[i], second[i]))
+        differing.try_emplace(i, problems_[i], *difference, first[i], second[i]);
+    }
+    if (!may_differ) rerun(differing);
 
     std::vector<Call> calls;
-    const bool may_differ = plan_.kernel.has(KASSAY_NONDETERMINISTIC);
     for (Index i = 0; i < std::ssize(first); ++i) {
-      bool stands_apart = !first[i].findings.empty();
+      const bool differs = differing.contains(i);
+      const bool stands_apart =
+          !first[i].findings.empty() || (differs && (may_differ || differing.at(i).has_settled()));
       // A write may equal one poison by chance, so the second run's stray writes count too.
       add_new_findings(first[i].findings, second[i].findings);
-      const std::optional<Difference> difference = compare_runs(problems_[i], first[i], second[i]);
-      if (difference && !may_differ) {
-        if (third.empty()) third = execution_.run(problems_, Poison::NaN);
-        first[i].findings.push_back(explain_difference(*difference, first[i], second[i], third[i]));
-      }
-      stands_apart = stands_apart || (difference && (may_differ || same_outputs(second[i], third[i])));
+      if (differs && !may_differ) first[i].findings.push_back(differing.at(i).finding());
       const bool as_first = !called_ && i == 0 && stands_apart && second[i].findings.empty();
       calls.push_back({i, problems_[i], first[i], name_call(i, as_first), false, std::move(early[i])});
-      if (difference && may_differ) calls.push_back({i, problems_[i], second[i], name_call(i, false)});
+      if (differs && may_differ) calls.push_back({i, problems_[i], second[i], name_call(i, false)});
     }
     return calls;
+  }
+
+  void rerun(std::map<Index, Recurrence>& differing) {
+    const auto deadline = std::chrono::steady_clock::now() + kTimeForReruns;
+    for (Poison poison = Poison::NaN;
+         std::ranges::any_of(differing, [](const auto& call) { return call.second.is_open(); });
+         poison = poison == Poison::NaN ? Poison::Finite : Poison::NaN) {
+      const std::vector<Observed> again = execution_.run(problems_, poison);
+      for (auto& [i, recurrence] : differing) recurrence.add(again[i], poison);
+      if (std::chrono::steady_clock::now() > deadline) return;
+    }
   }
 
   [[nodiscard]] std::string name_call(Index call, bool as_first) const {

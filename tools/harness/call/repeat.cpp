@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
-#include "kassay/harness/call/buffer.h"
 #include "kassay/reference/formats/float_mode.h"
 #include "kassay/reference/formats/pairs.h"
 #include "kassay/reference/support/parallel.h"
@@ -68,30 +68,48 @@ bool same_outputs(const Observed& a, const Observed& b) {
       a.outputs, [&](const auto& output) { return same_bits(output.second, b.outputs.at(output.first)); });
 }
 
-Finding explain_difference(const Difference& difference, const Observed& nan_run, const Observed& finite_run,
-                           const Observed& again) {
+Recurrence::Recurrence(const Problem& problem, Difference difference, const Observed& nan_run,
+                       const Observed& finite_run)
+    : problem_(problem),
+      difference_(std::move(difference)),
+      with_nan_(nan_run.outputs.at(difference_.output)),
+      with_numbers_(finite_run.outputs.at(difference_.output)) {}
+
+void Recurrence::add(const Observed& again, Poison poison) {
+  const std::string& name = difference_.output;
+  const auto repeats = [&](const Tensor& earlier) {
+    return differing_pieces(earlier, again.outputs.at(name), problem_.live(name)).empty();
+  };
+  ++runs_;
+  follows_poison_ = follows_poison_ && repeats(poison == Poison::NaN ? with_nan_ : with_numbers_);
+  settled_ = settled_ && repeats(with_numbers_);
+}
+
+bool Recurrence::is_open() const {
+  // No order of additions gives NaN by chance.
+  const bool is_plain = runs_ > 0 && follows_poison_ && std::isnan(with_nan_.at(difference_.first));
+  return runs_ < kMostRuns && (follows_poison_ || settled_) && !is_plain;
+}
+
+Finding Recurrence::finding() const {
   const IeeeMode ieee;
-  const std::string& name = difference.output;
-  const Tensor& first = nan_run.outputs.at(name);
-  const std::string element = name + format_shape(unflatten(difference.first, first.shape()));
-  const double a = first.at(difference.first), b = finite_run.outputs.at(name).at(difference.first);
-  if (const Tensor& third = again.outputs.at(name); !same_bits(first, third)) {
-    const char* settles =
-        same_bits(finite_run.outputs.at(name), third)
-            ? ". A third run gave the bits of the second, as a kernel does that has compiled or "
-              "tuned itself in between, or that keeps state"
-            : "";
+  const std::string& name = difference_.output;
+  const std::string element = name + format_shape(unflatten(difference_.first, with_nan_.shape()));
+  const double a = with_nan_.at(difference_.first), b = with_numbers_.at(difference_.first);
+  if (!follows_poison_) {
+    const char* settles = settled_
+                              ? ". Later runs gave the bits of the second: the kernel has a rare race, keeps "
+                                "state, or has compiled or tuned itself in between"
+                              : "";
     return {"repeat", name,
             fmt::format("{} = {:.9g} in one run and {:.9g} in the next, and the kernel is not declared "
                         "non-deterministic; {} elements differ{}",
-                        element, a, b, difference.count, settles)};
+                        element, a, b, difference_.count, settles)};
   }
-  return {
-      "poison", name,
-      fmt::format("{} = {:.9g} when unused memory (gaps, unused inputs, the workspace, old outputs) holds "
-                  "NaN, and {:.9g} "
-                  "when it holds numbers{}; {} elements differ",
-                  element, a, b, std::isnan(a) ? "" : ", unless the kernel has a race", difference.count)};
+  return {"poison", name,
+          fmt::format("{} = {:.9g} when unused memory (gaps, unused inputs, the workspace, old outputs) "
+                      "holds NaN, and {:.9g} when it holds numbers{}; {} elements differ",
+                      element, a, b, is_open() ? ", unless the kernel has a race" : "", difference_.count)};
 }
 
 }  // namespace kassay
