@@ -21,6 +21,10 @@ std::string key_of(const Verdict& verdict, const std::vector<std::string>& named
   return found == causes.end() ? "" : found->key;
 }
 
+bool has_hint(const CaseResult& result) {
+  return std::ranges::any_of(result.verdict.grounds.causes, &Cause::is_offered);
+}
+
 std::vector<FailureGroup> groups_of(const Report& report, const std::vector<std::size_t>& failed) {
   std::vector<std::string> named;
   for (const std::size_t index : failed) named.push_back(key_of(report.cases[index].verdict, {}));
@@ -32,7 +36,9 @@ std::vector<FailureGroup> groups_of(const Report& report, const std::vector<std:
     group.op = result.op;
     group.key = key;
     group.with_cause += cause.empty() ? 0 : 1;
-    const bool is_example = group.cause.empty() && !cause.empty();
+    const bool adds_hint =
+        has_hint(result) && !group.cases.empty() && !has_hint(report.cases[group.cases.front()]);
+    const bool is_example = group.cause.empty() && (!cause.empty() || adds_hint);
     if (is_example) group.cause = cause;
     group.cases.insert(is_example ? group.cases.begin() : group.cases.end(), index);
   }

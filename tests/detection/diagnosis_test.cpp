@@ -126,6 +126,15 @@ TEST_CASE("failures are set against the passing cases") {
   CHECK(when([](const Case& c) { return n_of(c) == 7 || n_of(c) == 16391 || n_of(c) == 512; }).empty());
 }
 
+TEST_CASE("a group's example is a case that has a hint") {
+  Report report;
+  for (const char* id : {"silu/f16/m=1,n=2", "silu/f16/m=1,n=200", "silu/f16/m=1,n=300"})
+    report.cases.push_back(result_of(parse_case(id), [](const Case&) { return true; }));
+  for (const int i : {1, 2})
+    report.cases[i].verdict.grounds.causes = {{"allowance:stepwise", Stance::Suggests}};
+  CHECK(group_failures(report).front().cases.front() == 1);
+}
+
 TEST_CASE("shrinking keeps what the failure needs and drops the rest") {
   const Fails fails = [](const Case& c) {
     return n_of(c) > 64 && n_of(c) % 8 == 3 && c.values().integer("m") > 1;
