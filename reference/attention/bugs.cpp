@@ -215,9 +215,28 @@ AttendedRow exp_of_raw_scores(AttendedRow row, const Problem& /*problem*/) {
   return spoiled(row, without_maximum(row.top));
 }
 
-AttendedRow masked_below_50000(AttendedRow row, const Problem& problem) {
-  if (row.top >= -5e4 * problem.parameters.real("softmax_scale")) return row;
-  return spoiled(row, exactly(0));
+// Lower than the LSE of any ordinary row.
+constexpr double kMaskedLse = -1e4;
+
+bool is_marked_empty(const AttendedRow& row, const Problem& problem) {
+  return row.lse.hi == -kInfinity && problem.parameters.word("empty_row") == "-inf";
+}
+
+void mask_with_50000(Attending& scene) {
+  scene.taps.row.change = [&problem = scene.problem](AttendedRow row, const Sight&) {
+    if (has_finite_lse(row.lse) && row.top < -5e4 * problem.parameters.real("softmax_scale"))
+      return spoiled(row, exactly(0));
+    // A row with no keys may be left with that maximum.
+    if (is_marked_empty(row, problem)) row.lse.hi = kMaskedLse;
+    return row;
+  };
+}
+
+void give_empty_rows_finite_lse(Attending& scene) {
+  scene.taps.row.change = [&problem = scene.problem](AttendedRow row, const Sight&) {
+    if (is_marked_empty(row, problem)) row.lse = {kMaskedLse, -kF32Max, kMaskedLse};
+    return row;
+  };
 }
 
 // A bug that acts on each split then merges to a result that we cannot foretell.
@@ -261,7 +280,7 @@ void average_splits(Merging& scene) {
 }
 
 MergedRow with_empty_splits(MergedRow row, const Problem& problem, Index number) {
-  if (row.lse.hi == -kInfinity) return {filled(row.out.extent(), kAnyValue), row.lse};
+  if (row.lse.hi == -kInfinity) return {filled(row.out.extent(), kAnyValue), or_nan(row.lse)};
   for (Index split = 0; split < written_splits(problem, number); ++split) {
     const auto [lse, values, at] = split_of(problem, number, split);
     const Index width = row.out.size();
@@ -367,7 +386,10 @@ AttentionBugs softmax_bugs(bool gives_splits) {
   // In merged splits it cannot be told from an empty split whose LSE of 0 outweighs the others.
   if (gives_splits) return bugs;
   bugs.push_back({"finite-mask", "Matches if a row whose raw scores are all below -50,000 counts as masked.",
-                  changing_rows(masked_below_50000)});
+                  mask_with_50000});
+  bugs.push_back({"empty-lse-finite",
+                  "Matches if a row with no keys is given a finite LSE, as when -50,000 stands for -Inf.",
+                  give_empty_rows_finite_lse});
   return bugs;
 }
 

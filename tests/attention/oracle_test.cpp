@@ -1,6 +1,7 @@
 // The oracles against MPFR, and the identities that tie the ops together.
 #include "kassay/reference/catalogue.h"
 #include "mla/helpers.h"
+#include "support/errors.h"
 #include "support/real.h"
 
 namespace kassay::test {
@@ -147,6 +148,32 @@ TEST_CASE("attention_merge agrees with MPFR") {
     check_against(expected.at("out")[i], (a * p.input("out_a").at(i) + b * p.input("out_b").at(i)) / (a + b));
     check_against(expected.at("lse")[i / 4], log(a + b) / log(Real(2)));
   }
+}
+
+TEST_CASE("-50,000 in place of -Inf is named, in rows with no keys and beside them") {
+  const auto diagnosis = [](const std::string& pattern) {
+    const Problem problem = problem_of("attention_paged/f16/heads=4,dim=64,q=1,kv=9+0+20/" + pattern);
+    OutputValues outputs = exact_outputs(problem);
+    for (Index row = 0; row < 3 * 4; ++row) {
+      if (outputs["lse"][row] > -5e4 / 8) continue;
+      outputs["lse"][row] = -34655.75;
+      std::fill_n(&outputs["out"][row * 64], 64, 0);
+    }
+    return judge_values(problem, outputs).diagnosis;
+  };
+  CHECK_MENTIONS(diagnosis("normal"), "Matches if a row with no keys is given a finite LSE");
+  CHECK_MENTIONS(diagnosis("extreme"), "Matches if a row whose raw scores are all below -50,000");
+}
+
+TEST_CASE("a merge that ignores empty parts is diagnosed, though its LSEs are NaN too") {
+  const Problem problem = problem_of("attention_merge/bf16/tokens=2/empty");
+  OutputValues outputs = exact_outputs(problem);
+  for (Index row = 0; row < std::ssize(outputs["lse"]); ++row) {
+    if (std::isinf(outputs["lse"][row])) outputs["lse"][row] = kNaN;
+    if (std::isinf(problem.input("lse_a").at(row) + problem.input("lse_b").at(row)))
+      std::fill_n(&outputs["out"][row * 128], 128, kNaN);
+  }
+  CHECK_MENTIONS(judge_values(problem, outputs).diagnosis, "multiplied by zero");
 }
 
 TEST_CASE("an error of 1% is caught over 8,192 keys, in the output and in softmax_scale") {
