@@ -61,6 +61,17 @@ __device__ __forceinline__ float to_float(Fp8<kExponentBits, kSpecials> x) {
   return Fp8<kExponentBits, kSpecials>::Format::decode(x.bits);
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+__device__ __forceinline__ float to_float(E4m3fn x) {
+  float value;
+  asm("{.reg .b32 two; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 two, %1; mov.b32 {low, high}, two;"
+      " cvt.f32.f16 %0, low;}"
+      : "=f"(value)
+      : "h"(std::uint16_t{x.bits}));
+  return value;
+}
+#endif
+
 __device__ __forceinline__ float to_float(E8m0 x) {
   return bit_cast<float>(x.bits == 0xFF ? 0x7FC00000U
                          : x.bits == 0  ? 0x00400000U
@@ -75,21 +86,29 @@ __device__ __forceinline__ Pair<float> to_floats(E2m1Pair x) {
   return {widen(x.bits), widen(x.bits >> 4)};
 }
 
-// It saturates, and turns NaN into 0.
-__device__ __forceinline__ E2m1Pair to_e2m1(float even, float odd) {
-  // The code rises by 4 from 0 to 2, by 2 from there to 4, and by 1 from there to 6. At most one of those
-  // steps is not whole, and a sum with 2^23 rounds it to nearest even. Comparisons would take twice as long.
-  const auto append = [](std::uint32_t bits, float x) {
-    const auto part = [x](float before) { return fminf(fmaxf(fmaf(fabsf(x), 0.5F, -before), 0.0F), 1.0F); };
-    const float sum = fmaf(part(1), 2.0F, fmaf(part(0), 4.0F, 0x1p23F)) + part(2);
+// The codes of the two products with `factor`, which is not negative. It saturates, and turns NaN into 0.
+__device__ __forceinline__ E2m1Pair to_e2m1(float even, float odd, float factor = 1) {
+  const auto shift_in = [](std::uint32_t bits, float x, int count) {
 #ifdef KASSAY_TARGET_CUDA
-    bits = __funnelshift_l(bit_cast<std::uint32_t>(x), bits, 1);
+    return __funnelshift_l(bit_cast<std::uint32_t>(x), bits, count);
 #else
-    bits = bits << 1 | bit_cast<std::uint32_t>(x) >> 31;
+    return bits << count | bit_cast<std::uint32_t>(x) >> (32 - count);
 #endif
-    return 8 * bits + bit_cast<std::uint32_t>(sum);
   };
-  return {static_cast<std::uint8_t>(append(append(0, odd), even))};
+  // The codes gather at the end of a float whose last place is kUnit, however many have been shifted in.
+  constexpr std::uint32_t kEmpty = 0x44444444;
+  constexpr float kUnit = 0x1p-14F;
+  // The code rises by 4 from 0 to 2, by 2 from there to 4, and by 1 past 5. At most one of those steps is not
+  // whole, and the sum rounds it to nearest even. Comparisons would take twice as long.
+  const auto append = [=](std::uint32_t bits, float x) {
+    const auto past = [=](float start) {
+      return fminf(fmaxf(fmaf(fabsf(x), factor / 2, -start / 2), 0.0F), 1.0F);
+    };
+    // After x's sign: the top bits of a float between 2^-63 and 1 are 001.
+    const auto sum = bit_cast<float>(shift_in(shift_in(bits, x, 1), past(5), 3));
+    return bit_cast<std::uint32_t>(fmaf(past(2), 2 * kUnit, fmaf(past(0), 4 * kUnit, sum)));
+  };
+  return {static_cast<std::uint8_t>(append(append(kEmpty, odd), even))};
 }
 
 __device__ __forceinline__ float to_float(F16 x) {
