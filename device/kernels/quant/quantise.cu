@@ -19,19 +19,22 @@ struct Codes {
   template <int N, class Count>
   __device__ __forceinline__ void store(std::int64_t row, int at, Pack<float, N> z, float factor,
                                         Count count) const {
-#pragma unroll
-    for (float& element : z.x) element *= factor;
     if (clamps) {
 #pragma unroll
-      for (float& element : z.x) element = clamp_magnitude(element, qmax);
+      for (float& element : z.x) element = clamp_magnitude(element * factor, qmax);
+      factor = 1;
     }
     auto* bytes = static_cast<std::uint8_t*>(q.data);
-    if (q.dtype != KASSAY_E2M1) return store_pack(bytes + row * q.stride + at, quantize(q.dtype, z), count);
+    if (q.dtype != KASSAY_E2M1) {
+#pragma unroll
+      for (float& element : z.x) element *= factor;
+      return store_pack(bytes + row * q.stride + at, quantize(q.dtype, z), count);
+    }
     Pack<std::uint8_t, N / 2> pairs;
 #pragma unroll
-    for (int i = 0; i < N / 2; ++i) pairs.x[i] = to_e2m1(z.x[2 * i], z.x[2 * i + 1]).bits;
+    for (int i = 0; i < N / 2; ++i) pairs.x[i] = to_e2m1(z.x[2 * i], z.x[2 * i + 1], factor).bits;
     if constexpr (!std::is_same_v<Count, Whole>) count /= 2;
-    store_pack(bytes + ((row * q.stride + at) >> 1), pairs, count);
+    store_pack(bytes + row * (q.stride >> 1) + (at >> 1), pairs, count);
   }
 };
 
@@ -59,40 +62,64 @@ __device__ __forceinline__ float factor_for(float scale, float global) {
   return scale == 0 ? 0 : global * fast_rcp(scale);
 }
 
-// For aligned rows of 16 bits, read once. A group is a team's runs, 2^group_bits columns. With `one_scale`
-// there are no groups.
+// The scale of each run's group, which is a team's runs: 2^group_bits columns. One lane stores it. Each step
+// is taken for all runs at once, since its branches cost more than its arithmetic.
+template <int kRuns>
+__device__ __forceinline__ Pack<float, kRuns> scale_held_runs(const HeldRun (&runs)[kRuns], std::uint32_t row,
+                                                              float global, int team, int group_bits,
+                                                              const ScaleRule& rule, const Scales& scales) {
+  // A run past the end repeats one of the last group, so it changes no maximum that is used.
+  Pack<float, kRuns> largest;
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) largest.x[k] = largest_of(runs[k].z) * global;
+#pragma unroll 1
+  for (int mask = team >> 1; mask > 0; mask >>= 1) {
+#pragma unroll
+    for (float& x : largest.x) x = Max{}(x, shuffle_xor(x, mask));
+  }
+  const Pack<float, kRuns> scale = rule(largest);
+
+  const bool leads = (threadIdx.x & (team - 1)) == 0;
+  std::uint32_t offsets[kRuns];
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k)
+    offsets[k] = scales.of_row(row) + scales.of_group(static_cast<std::uint32_t>(runs[k].at >> group_bits));
+  scales.store_each([&](auto put) {
+#pragma unroll
+    for (int k = 0; k < kRuns; ++k) {
+      if (leads && runs[k].owned) put(offsets[k], scale.x[k]);
+    }
+  });
+  return scale;
+}
+
+// For aligned rows of 16 bits, read once. With `one_scale` there are no groups.
 template <class Values>
 __global__ void __launch_bounds__(Values::kLargestBlock)
     by_held_runs(Values values, Codes codes, Groups groups, int group_bits, ScaleRule rule, Scales scales,
                  const float* one_scale) {
+  constexpr int kRuns = Values::kHeldRuns;
   const std::uint32_t row = blockIdx.z * gridDim.y + blockIdx.y;
   if (row >= codes.m) return;
-  HeldRun runs[Values::kHeldRuns] = {};
+  HeldRun runs[kRuns] = {};
 #pragma unroll
-  for (int k = 0; k < Values::kHeldRuns; ++k) {
-    const auto at =
-        static_cast<int>((blockIdx.x * Values::kHeldRuns + k) * blockDim.x + threadIdx.x) * kHeldRun;
+  for (int k = 0; k < kRuns; ++k) {
+    const auto at = static_cast<int>((blockIdx.x * kRuns + k) * blockDim.x + threadIdx.x) * kHeldRun;
     runs[k].owned = at < codes.n;
     runs[k].at = lesser(at, codes.n - kHeldRun);
   }
-  const bool has_groups = !Values::kNeedsWholeRow || one_scale == nullptr;
   const float global = Values::kNeedsWholeRow ? 1 : groups.global(row);
   values.hold(row, runs);
+  Pack<float, kRuns> scale;
+  if (!Values::kNeedsWholeRow || one_scale == nullptr) {
+    scale = scale_held_runs(runs, row, global, groups.team, group_bits, rule, scales);
+  } else {
 #pragma unroll
-  for (const HeldRun& run : runs) {
-    float factor = 0;
-    if (has_groups) {
-      float largest = run.owned ? largest_of(run.z) : 0.0F;
-      if (groups.team > 1) largest = wave_max(largest, groups.team);
-      const float scale = rule(largest * global);
-      if (run.owned && (threadIdx.x & (groups.team - 1)) == 0)
-        scales.store(scales.of_row(row) + scales.of_group(static_cast<std::uint32_t>(run.at >> group_bits)),
-                     scale);
-      factor = factor_for(scale, global);
-    } else {
-      factor = factor_for(*one_scale, 1);
-    }
-    if (run.owned) codes.store(row, run.at, run.z, factor, Whole{});
+    for (float& x : scale.x) x = *one_scale;
+  }
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) {
+    if (runs[k].owned) codes.store(row, runs[k].at, runs[k].z, factor_for(scale.x[k], global), Whole{});
   }
 }
 
@@ -115,7 +142,7 @@ __global__ void __launch_bounds__(kQuantThreads)
         z = values(row, at, end - at);
         largest = Max{}(largest, largest_of(z));
       }
-      const float scale = rule(wave_max(largest, groups.team) * global);
+      const float scale = rule(Pack<float, 1>{{wave_max(largest, groups.team) * global}}).x[0];
       const float factor = factor_for(scale, global);
       if (member == 0 && begin < end) scales.store(scales.offset(row, first + own), scale);
       for (int at = begin; at < end; at += step) {
@@ -210,7 +237,7 @@ kassay_status launch_groups(const kassay_call* call, const Values& values) {
                                         0, scales, codes.m, count);
     if (status != KASSAY_OK) return status;
   }
-  const bool holds = can_hold<Values>(call, codes) && !scales.wraps &&
+  const bool holds = can_hold<Values>(call, codes) && scales.has_short_offsets() &&
                      std::has_single_bit(static_cast<unsigned>(size)) && size >= kHeldRun &&
                      size <= kHeldRun * kWaveSize;
   const auto runs = static_cast<unsigned>(ceil_div(size, holds ? kHeldRun : kRun));

@@ -19,21 +19,34 @@ struct ScaleRule {
   int top;
   int direction;  // in which an fp8 scale is rounded; 0 is to nearest
 
-  // NaN stays NaN.
-  __device__ float operator()(float largest) const {
-    largest = Max{}(largest, amax_floor);
-    if (kind == Kind::kPower) {
-      const int exponent = static_cast<int>((bit_cast<std::uint32_t>(largest) + carry) >> 23) - top;
-      const auto field = static_cast<std::uint32_t>(lesser(greater(exponent, 0), 254));
-      return __builtin_isnan(largest) ? largest : fmaxf(bit_cast<float>(field << 23), least);
-    }
-    const float quotient = Max{}(largest * inverse_qmax, least);
-    if (kind == Kind::kQuotient) return quotient;
-    E4m3fn code = from_float<E4m3fn>(quotient);
+  // NaN stays NaN. Several groups share the branches.
+  template <int N>
+  __device__ __forceinline__ Pack<float, N> operator()(Pack<float, N> largest) const {
+    const auto each = [&](auto scale_of) {
+#pragma unroll
+      for (float& x : largest.x) x = scale_of(Max{}(x, amax_floor));
+      return largest;
+    };
+    if (kind == Kind::kPower) return each([&](float x) { return power(x); });
+    if (kind == Kind::kQuotient) return each([&](float x) { return quotient(x); });
+    if (direction == 0) return each([&](float x) { return round_to<E4m3fn>(quotient(x)); });
+    return each([&](float x) { return directed_fp8(quotient(x)); });
+  }
+
+ private:
+  __device__ float quotient(float largest) const { return Max{}(largest * inverse_qmax, least); }
+
+  __device__ float power(float largest) const {
+    const int exponent = static_cast<int>((bit_cast<std::uint32_t>(largest) + carry) >> 23) - top;
+    const auto field = static_cast<std::uint32_t>(lesser(greater(exponent, 0), 254));
+    return __builtin_isnan(largest) ? largest : fmaxf(bit_cast<float>(field << 23), least);
+  }
+
+  __device__ float directed_fp8(float x) const {
+    E4m3fn code = from_float<E4m3fn>(x);
     const float nearest = to_float(code);
-    if (direction == 0) return nearest;
-    if (direction > 0 && nearest < fminf(quotient, 448)) ++code.bits;
-    if (direction < 0 && nearest > quotient) --code.bits;
+    if (direction > 0 && nearest < fminf(x, 448)) ++code.bits;
+    if (direction < 0 && nearest > x) --code.bits;
     return to_float(code);
   }
 };
@@ -80,17 +93,27 @@ inline ScaleRule group_rule(const kassay_call* call) {
 }
 
 // An index as three digits, each with a stride. Every layout is one of these for rows, and one for groups.
-struct Digits {
-  std::int64_t high_stride;
-  int low_bits = 0, low_stride = 0;
-  int middle_bits = 0, middle_stride = 0;
+class Digits {
+ public:
+  Digits() = default;
+  Digits(std::int64_t high_stride, int low_bits = 0, std::int64_t low_stride = 0, int middle_bits = 0,
+         std::int64_t middle_stride = 0)
+      : unit_(low_stride),
+        middle_carry_(middle_stride - (low_stride << low_bits)),
+        high_carry_(high_stride - (middle_stride << middle_bits)),
+        middle_shift_(low_bits),
+        high_shift_(low_bits + middle_bits) {}
 
+  // Each carry corrects the stride below it, so no digit needs a mask. An unsigned Index may wrap on the way.
   template <class Index>
-  __device__ std::int64_t operator()(Index i) const {
-    const auto low = static_cast<int>(i & ((1 << low_bits) - 1)),
-               middle = static_cast<int>(i >> low_bits & ((1 << middle_bits) - 1));
-    return (i >> (low_bits + middle_bits)) * high_stride + (low * low_stride + middle * middle_stride);
+  __device__ Index operator()(Index i) const {
+    return i * static_cast<Index>(unit_) + (i >> middle_shift_) * static_cast<Index>(middle_carry_) +
+           (i >> high_shift_) * static_cast<Index>(high_carry_);
   }
+
+ private:
+  std::int64_t unit_, middle_carry_, high_carry_;
+  int middle_shift_, high_shift_;
 };
 
 struct Scales {
@@ -101,20 +124,34 @@ struct Scales {
   bool wraps;  // The digits count in a dense tensor, and this one is not.
   std::int64_t width, stride[2];
 
+  // Whether of_row(row) + of_group(group), in 32 bits, is the offset.
+  [[nodiscard]] bool has_short_offsets() const {
+    return !wraps && lesser(stride[0], stride[1]) >= 0 &&
+           ceil_div(rows * groups, width) * stride[0] + width * stride[1] <= UINT32_MAX;
+  }
+
   [[nodiscard]] __device__ std::int64_t offset(std::int64_t row, std::int64_t group) const {
     const std::int64_t flat = of_row(row) + of_group(group);
     return wraps ? flat / width * stride[0] + flat % width * stride[1] : flat;
   }
 
-  // The type holds it exactly.
-  __device__ void store(std::int64_t at, float scale) const {
+  // visit(put) calls put(offset, scale) for each scale, which the type holds exactly.
+  template <class Visit>
+  __device__ __forceinline__ void store_each(Visit visit) const {
+    auto* bytes = static_cast<std::uint8_t*>(data);
     if (dtype == KASSAY_F32) {
-      static_cast<float*>(data)[at] = scale;
+      visit([&](auto at, float scale) { static_cast<float*>(data)[at] = scale; });
+    } else if (dtype == KASSAY_E8M0) {
+      visit([&](auto at, float scale) {
+        bytes[at] = static_cast<std::uint8_t>(bit_cast<std::uint32_t>(scale) >> 23);
+      });
     } else {
-      static_cast<std::uint8_t*>(data)[at] =
-          dtype == KASSAY_E8M0 ? static_cast<std::uint8_t>(bit_cast<std::uint32_t>(scale) >> 23)
-                               : from_float<E4m3fn>(scale).bits;
+      visit([&](auto at, float scale) { bytes[at] = from_float<E4m3fn>(scale).bits; });
     }
+  }
+
+  __device__ void store(std::int64_t at, float scale) const {
+    store_each([&](auto put) { put(at, scale); });
   }
 };
 

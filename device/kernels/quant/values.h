@@ -20,44 +20,48 @@ struct HeldRun {
 };
 
 // The bits come apart from their conversion, whose branch would wait for them.
-using RunBits = Pack<std::uint32_t, kHeldRun / 2>;
-
-__device__ __forceinline__ RunBits load_bits(const AnyMatrix& x, std::int64_t row, int at) {
-  return bit_cast<RunBits>(load_pack<kHeldRun>(static_cast<const F16*>(x.data) + (row * x.stride + at)));
-}
-
-// z = combine(z, the element of `bits`), for each element.
-template <class Combine>
-__device__ __forceinline__ void take_in(HeldRun& run, kassay_dtype dtype, const RunBits& bits,
-                                        Combine combine) {
-  if (dtype == KASSAY_F16) {
-    const auto halves = bit_cast<Pack<F16, kHeldRun>>(bits);
-#pragma unroll
-    for (int i = 0; i < kHeldRun; ++i) run.z.x[i] = combine(run.z.x[i], to_float(halves.x[i]));
-  } else {
-#pragma unroll
-    for (int i = 0; i < kHeldRun; ++i) {
-      const std::uint32_t two = bits.x[i / 2];
-      run.z.x[i] = combine(run.z.x[i], bit_cast<float>(i % 2 == 0 ? two << 16 : two & 0xFFFF0000U));
-    }
-  }
-}
+template <int kRuns>
+using HeldBits = Pack<Pack<std::uint32_t, kHeldRun / 2>, kRuns>;
 
 template <int kRuns>
-__device__ __forceinline__ Pack<RunBits, kRuns> load_all(const AnyMatrix& x, std::int64_t row,
-                                                         const HeldRun (&runs)[kRuns]) {
-  Pack<RunBits, kRuns> bits;
+__device__ __forceinline__ HeldBits<kRuns> load_bits(const AnyMatrix& x, std::int64_t row,
+                                                     const HeldRun (&runs)[kRuns], int first_column = 0) {
+  const F16* from = static_cast<const F16*>(x.data) + (row * x.stride + first_column);
+  HeldBits<kRuns> bits;
 #pragma unroll
-  for (int k = 0; k < kRuns; ++k) bits.x[k] = load_bits(x, row, runs[k].at);
+  for (int k = 0; k < kRuns; ++k)
+    bits.x[k] = load_pack<kHeldRun / 2>(reinterpret_cast<const std::uint32_t*>(from + runs[k].at));
   return bits;
 }
 
-template <int kRuns>
-__device__ __forceinline__ void widen_all(kassay_dtype dtype, const Pack<RunBits, kRuns>& bits,
-                                          HeldRun (&runs)[kRuns]) {
+// z = combine(z, the element of `bits`), for each element of each run.
+template <int kRuns, class Combine>
+__device__ __forceinline__ void take_in(HeldRun (&runs)[kRuns], kassay_dtype dtype,
+                                        const HeldBits<kRuns>& bits, Combine combine) {
+  const auto each = [&](auto widen) {
 #pragma unroll
-  for (int k = 0; k < kRuns; ++k) take_in(runs[k], dtype, bits.x[k], [](float, float x) { return x; });
+    for (int pair = 0; pair < kRuns * kHeldRun / 2; ++pair) {
+      const int k = pair / (kHeldRun / 2), i = pair % (kHeldRun / 2);
+      const Pair<float> two = widen(bits.x[k].x[i]);
+      runs[k].z.x[2 * i] = combine(runs[k].z.x[2 * i], two.first);
+      runs[k].z.x[2 * i + 1] = combine(runs[k].z.x[2 * i + 1], two.second);
+    }
+  };
+  if (dtype == KASSAY_F16) {
+    each([](std::uint32_t two) {
+      const auto halves = bit_cast<Pair<F16>>(two);
+      return Pair<float>{to_float(halves.first), to_float(halves.second)};
+    });
+  } else {
+    each([](std::uint32_t two) {
+      return Pair<float>{bit_cast<float>(two << 16), bit_cast<float>(two & 0xFFFF0000U)};
+    });
+  }
 }
+
+struct Replace {
+  __device__ float operator()(float /*old*/, float x) const { return x; }
+};
 
 // For values that need no pass over the row, and write nothing.
 struct Elementwise {
@@ -80,7 +84,7 @@ struct Plain : Elementwise {
   }
 
   __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
-    widen_all(x.dtype, load_all(x, row, runs), runs);
+    take_in(runs, x.dtype, load_bits(x, row, runs), Replace{});
   }
 };
 
@@ -98,14 +102,15 @@ struct Gated : Elementwise {
   }
 
   __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
-    const RunBits gate_bits = load_bits(x, row, runs[0].at), up_bits = load_bits(x, row, n + runs[0].at);
-    take_in(runs[0], x.dtype, gate_bits, [](float, float gate) { return Silu{}(gate); });
-    take_in(runs[0], x.dtype, up_bits, [](float gate, float up) { return gate * up; });
+    const auto gate_bits = load_bits(x, row, runs), up_bits = load_bits(x, row, runs, n);
+    take_in(runs, x.dtype, gate_bits, [](float, float gate) { return Silu{}(gate); });
+    take_in(runs, x.dtype, up_bits, [](float gate, float up) { return gate * up; });
   }
 };
 
 struct Normalised {
-  static constexpr int kHeldRuns = 2, kLargestBlock = 1024;
+  // Many runs share the instructions of the sum and of the addresses.
+  static constexpr int kHeldRuns = 4, kLargestBlock = 2048 / kHeldRuns;
   static constexpr bool kNeedsWholeRow = true;
 
   AnyMatrix x, weight, residual, residual_out;
@@ -146,43 +151,46 @@ struct Normalised {
   }
 
   __device__ __forceinline__ void hold(std::int64_t row, HeldRun (&runs)[kHeldRuns]) const {
-    const auto bits = load_all(x, row, runs);
+    const auto bits = load_bits(x, row, runs);
     if (residual.data == nullptr) {
       // With one input a block is loading for too little of its life to keep memory busy.
       const int at = static_cast<int>(threadIdx.x) * kHeldRuns * kHeldRun;
       if (row < prefetching_rows && at < n)
         prefetch(static_cast<const F16*>(x.data) + ((row + rows_ahead) * x.stride + at));
-      widen_all(x.dtype, bits, runs);
+      take_in(runs, x.dtype, bits, Replace{});
     } else {
-      const auto residual_bits = load_all(residual, row, runs);
-      widen_all(x.dtype, bits, runs);
+      const auto residual_bits = load_bits(residual, row, runs);
+      take_in(runs, x.dtype, bits, Replace{});
+      take_in(runs, x.dtype, residual_bits, Sum{});
 #pragma unroll
-      for (int k = 0; k < kHeldRuns; ++k) take_in(runs[k], x.dtype, residual_bits.x[k], Sum{});
+      for (const HeldRun& run : runs) {
+        if (residual_out.data != nullptr && run.owned) residual_out.store(row, run.at, run.z, Whole{});
+      }
     }
+    // They arrive during the sum. If the weight is f32 they are not used.
+    const auto weight_bits = load_bits(weight, 0, runs);
 
     float squares = 0;
 #pragma unroll
     for (const HeldRun& run : runs) {
-      if (residual_out.data != nullptr && run.owned) residual_out.store(row, run.at, run.z, Whole{});
       float of_run = 0;
 #pragma unroll
       for (const float element : run.z.x) of_run = fmaf(element, element, of_run);
       squares += run.owned ? of_run : 0.0F;
     }
     const float factor = rsqrtf(fmaf(block_sum(squares), inverse_n, eps));
+    const auto weigh = [&](float v, float gain) { return v * factor * (gain + weight_offset); };
+    if (weight.dtype == KASSAY_F32) {
 #pragma unroll
-    for (HeldRun& run : runs) {
-      const auto weigh = [&](float v, float gain) { return v * factor * (gain + weight_offset); };
-      if (weight.dtype == KASSAY_F32) {
+      for (HeldRun& run : runs) {
         const auto gains = load_pack<kHeldRun>(static_cast<const float*>(weight.data) + run.at);
 #pragma unroll
         for (int i = 0; i < kHeldRun; ++i) run.z.x[i] = weigh(run.z.x[i], gains.x[i]);
-      } else if (weight_offset == 0) {
-        take_in(run, weight.dtype, load_bits(weight, 0, run.at),
-                [&](float v, float gain) { return v * factor * gain; });
-      } else {
-        take_in(run, weight.dtype, load_bits(weight, 0, run.at), weigh);
       }
+    } else if (weight_offset == 0) {
+      take_in(runs, weight.dtype, weight_bits, [&](float v, float gain) { return v * factor * gain; });
+    } else {
+      take_in(runs, weight.dtype, weight_bits, weigh);
     }
   }
 };
