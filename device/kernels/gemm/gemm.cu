@@ -1,6 +1,7 @@
 // y = alpha · (a · a_scale)(b · b_scale)ᵀ + bias, with each expert's b for its own rows. The plain form comes
-// first, and takes what the tiles do not: f32, scale blocks that end inside an instruction, and gaps in y's
-// rows.
+// first, and takes what the tiles do not: f32, scales for 16 bits, scale blocks that end inside an
+// instruction, and gaps in y's rows.
+#include "kassay/device/kernels/gemm/codes.h"
 #include "kassay/device/kernels/gemm/stage.h"
 
 namespace kassay::kernels::gemm {
@@ -31,11 +32,11 @@ __global__ void __launch_bounds__(kPlainSide* kPlainSide) multiply_plainly(Probl
 }
 
 // A wave of 64 × 64 uses each fragment four times, which shared memory can keep up with.
-using Large = Tiling<2, 2, 4, 4, 64>;
-// Scales need two accumulators for each result.
-using LargeWithScales = Tiling<4, 2, 2, 4, 64>;
+using Large = Tiling<2, 2, 4, 4, 128>;
+// Scales that change along k need two accumulators for each result.
+using LargeWithBlocks = Tiling<4, 2, 2, 4, 128>;
 // With few rows the work is to read b, so blocks are many and their steps long.
-using Small = Tiling<2, 2, 1, 1, 256>;
+using Small = Tiling<2, 2, 1, 1, 512>;
 constexpr int kFewRows = 64;
 
 // Only CUDA's copies run ahead.
@@ -44,24 +45,46 @@ constexpr int kMostStages = kAmd ? 2 : 3;
 // and b in the L2 cache.
 constexpr unsigned kBandsInGroup = 16;
 
+// Element is the stage's type, or that of its codes.
+template <Operand kOperand, class Element, class T, class Shape>
+__device__ __forceinline__ auto fragment(Stage<T, Shape>& stage, int line, int part) {
+  constexpr int kPitch = Stage<T, Shape>::kPitch;
+  if constexpr (sizeof(T) == 1) {
+    return load_codes<kOperand, Element>(stage.at(line, 0), kPitch, part);
+  } else if constexpr (kOperand == Operand::kA) {
+    return load_a(stage.at(line, part * kTile), kPitch);
+  } else {
+    return load_b_transposed(stage.at(line, part * kTile), kPitch);
+  }
+}
+
 // A wave's part of y.
 template <class Shape>
 struct Sums {
   Accumulator tiles[Shape::kDown][Shape::kAcross] = {};
 
-  template <class Source>
-  __device__ __forceinline__ void add_products(Source& stage, int part) {
-    const auto* a = stage.at(Shape::top(), part * kTile);
-    const auto* b = stage.at(Shape::kRows + Shape::left(), part * kTile);
-    decltype(load_a(a, 0)) a_tiles[Shape::kDown];
+  template <class Element, class T>
+  __device__ __forceinline__ void add_products(Stage<T, Shape>& stage, int part) {
+    decltype(fragment<Operand::kA, Element>(stage, 0, 0)) a[Shape::kDown];
 #pragma unroll
-    for (int i = 0; i < Shape::kDown; ++i) a_tiles[i] = load_a(a + i * kTile * Shape::kPitch, Shape::kPitch);
+    for (int i = 0; i < Shape::kDown; ++i)
+      a[i] = fragment<Operand::kA, Element>(stage, Shape::top() + i * kTile, part);
 #pragma unroll
     for (int j = 0; j < Shape::kAcross; ++j) {
-      const auto b_tile = load_b_transposed(b + j * kTile * Shape::kPitch, Shape::kPitch);
+      const auto b = fragment<Operand::kB, Element>(stage, Shape::kRows + Shape::left() + j * kTile, part);
 #pragma unroll
-      for (int i = 0; i < Shape::kDown; ++i) mma(tiles[i][j], a_tiles[i], b_tile);
+      for (int i = 0; i < Shape::kDown; ++i) mma(tiles[i][j], a[i], b);
     }
+  }
+
+  __device__ __forceinline__ void add_products_of_codes(kassay_dtype dtype, Stage<std::uint8_t, Shape>& stage,
+                                                        int first_part, int end) {
+    with_code_type(dtype, [&]<class Code>(Code) {
+      // Unrolled, the long conversions would only take time to compile.
+      [[maybe_unused]] constexpr int kUnrolled = kWidensToF16<Code> ? 4 : 1;
+#pragma unroll kUnrolled
+      for (int part = first_part; part < end; ++part) add_products<Code>(stage, part);
+    });
   }
 
   // Adds the sums of one block of k, each times its two scales, and clears them.
@@ -116,9 +139,13 @@ struct Sums {
   }
 };
 
-template <class T, class Shape, bool kScaled>
+// With kBlocks the scales change along k, and a step has `chunks` lines of them. Other scales wait for the
+// end.
+template <class T, class Shape, bool kBlocks>
 __global__ void __launch_bounds__(Shape::kThreads, 1)
-    multiply_in_tiles(Problem p, unsigned bands, unsigned across, int stages) {
+    multiply_in_tiles(Problem p, unsigned bands, unsigned across, int stages, int chunks) {
+  constexpr bool kCodes = sizeof(T) == 1;
+  constexpr int kStep = Stage<T, Shape>::kStep, kParts = Stage<T, Shape>::kParts;
   const unsigned group = blockIdx.x / across / kBandsInGroup * kBandsInGroup;
   const unsigned place = blockIdx.x - group * across, height = lesser(bands - group, kBandsInGroup);
   const Band band = p.band(group + place % height, Shape::kRows);
@@ -129,73 +156,83 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
   const bool has_results = Shape::top() < a.count && Shape::left() < b.count;
 
   // The stages are a ring. Each round refills the one that the round before used, and multiplies the next.
-  auto* ring = dynamic_shared<Stage<T, Shape, kScaled>>();
-  Feeder<T, Shape, kScaled, 0, Shape::kRows> of_a(p, p.a, p.a_scale, a);
-  Feeder<T, Shape, kScaled, Shape::kRows, Shape::kColumns> of_b(p, p.b, p.b_scale, b);
+  auto* ring = dynamic_shared<Stage<T, Shape>>();
+  auto* scales = reinterpret_cast<float(*)[Shape::kLines]>(ring + stages);
+  Feeder<T, Shape, 0, Shape::kRows> of_a(p, p.a, a);
+  Feeder<T, Shape, Shape::kRows, Shape::kColumns> of_b(p, p.b, b);
+  const int chunk_parts = kBlocks ? kParts / chunks : kParts;
+  const auto fetch_scales = [&](int stage, Index first) {
+    of_a.fetch_scales(p.a_scale, scales + stage * chunks, first, chunk_parts * kTile, chunks);
+    of_b.fetch_scales(p.b_scale, scales + stage * chunks, first, chunk_parts * kTile, chunks);
+  };
+  if constexpr (kCodes && !kBlocks) fetch_scales(0, 0);
+
   Sums<Shape> totals, block;
-  const int ahead = (stages - 1) * Shape::kStep;
+  const int ahead = (stages - 1) * kStep;
   int refilled = 0;
-  for (Index first = -ahead; first < p.k; first += Shape::kStep) {
+  for (Index first = -ahead; first < p.k; first += kStep) {
     const int next = refilled + 1 == stages ? 0 : refilled + 1;
     if (first >= 0) {
       stages == kMostStages ? wait_copies<kMostStages - 2>() : wait_copies<0>();
-      if constexpr (kScaled) {
-        of_a.widen(ring[next]);
-        of_b.widen(ring[next]);
-      }
       __syncthreads();
     }
     if (first + ahead < p.k) {
       of_a.fetch(ring[refilled], first + ahead);
       of_b.fetch(ring[refilled], first + ahead);
+      if constexpr (kBlocks) fetch_scales(refilled, first + ahead);
     }
     commit_copies();
     refilled = next;
     if (first < 0 || !has_results) continue;
-#pragma unroll
-    for (int part = 0; part < Shape::kParts; ++part) {
-      if constexpr (kScaled) {
-        block.add_products(ring[next], part);
-        if (p.ends_block(first + part * kTile)) totals.take(block, ring[next].scales[part]);
-      } else {
-        totals.add_products(ring[next], part);
+    if constexpr (kCodes) {
+      const int parts = ceil_div(static_cast<int>(lesser(p.k - first, kStep)), kTile);
+#pragma unroll 1
+      for (int part = 0, line = next * chunks; part < parts; part += chunk_parts, ++line) {
+        const int end = lesser(part + chunk_parts, parts);
+        block.add_products_of_codes(p.a.dtype, ring[next], part, end);
+        if (kBlocks && p.ends_block(first + end * kTile)) totals.take(block, scales[line]);
       }
+    } else {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) totals.template add_products<T>(ring[next], part);
     }
   }
 
   __syncthreads();
+  if constexpr (kCodes && !kBlocks) totals.take(block, scales[0]);
   using Patch = typename Sums<Shape>::Patch;
   static_assert(Shape::kThreads / kWaveSize * sizeof(Patch) <= 2 * sizeof(*ring));
   if (has_results) totals.store(p, a, b, dynamic_shared<Patch>()[wave_id()]);
 }
 
-template <class T, class Shape, bool kScaled>
+template <class T, class Shape, bool kBlocks>
 kassay_status launch_tiles(const kassay_call* call, const Problem& p) {
-  constexpr std::size_t kBytes = sizeof(Stage<T, Shape, kScaled>);
-  const int stages = static_cast<int>(lesser(max_shared_bytes() / kBytes, std::size_t{kMostStages}));
+  const int chunks = sizeof(T) == 1 ? static_cast<int>(ceil_div(Stage<T, Shape>::kStep, p.span)) : 0;
+  const std::size_t bytes = sizeof(Stage<T, Shape>) + sizeof(float) * chunks * Shape::kLines;
+  const int stages = static_cast<int>(lesser(max_shared_bytes() / bytes, std::size_t{kMostStages}));
   const Index bands = p.most_bands(Shape::kRows), across = ceil_div(p.n, Shape::kColumns);
-  return launch(call, multiply_in_tiles<T, Shape, kScaled>, bands * across, Shape::kThreads, stages * kBytes,
-                p, bands, across, stages);
+  return launch(call, multiply_in_tiles<T, Shape, kBlocks>, bands * across, Shape::kThreads, stages * bytes,
+                p, bands, across, stages, chunks);
 }
 
-template <class T, bool kScaled>
+template <class T, bool kBlocks = false>
 kassay_status choose_tiles(const kassay_call* call, const Problem& p) {
-  if (lesser(p.m / p.experts, p.n) <= kFewRows) return launch_tiles<T, Small, kScaled>(call, p);
-  return launch_tiles<T, std::conditional_t<kScaled, LargeWithScales, Large>, kScaled>(call, p);
+  if (lesser(p.m / p.experts, p.n) <= kFewRows) return launch_tiles<T, Small, kBlocks>(call, p);
+  return launch_tiles<T, std::conditional_t<kBlocks, LargeWithBlocks, Large>, kBlocks>(call, p);
 }
 
 kassay_status run(const kassay_call* call) {
   const Problem p = problem_of(call);
   if (p.m == 0 || p.n == 0 || p.experts == 0) return KASSAY_OK;
-  const bool scaled = p.a_scale.data != nullptr || p.b_scale.data != nullptr || p.a.holds_codes();
-  const bool half = p.a.dtype == KASSAY_F16;
-  if (p.a.dtype == KASSAY_F32 || (half && scaled) || p.span < kTile ||
+  const bool scaled = p.a_scale.data != nullptr || p.b_scale.data != nullptr;
+  if (p.a.dtype == KASSAY_F32 || (scaled && !p.a.holds_codes()) || p.span < kTile ||
       !has_unit_inner_stride(tensor(call, "y"))) {
     return launch(call, multiply_plainly, p.most_bands(kPlainSide) * ceil_div(p.n, kPlainSide),
                   kPlainSide * kPlainSide, 0, p);
   }
-  if (scaled) return choose_tiles<Bf16, true>(call, p);
-  return half ? choose_tiles<F16, false>(call, p) : choose_tiles<Bf16, false>(call, p);
+  if (p.a.dtype == KASSAY_F16) return choose_tiles<F16>(call, p);
+  if (p.a.dtype == KASSAY_BF16) return choose_tiles<Bf16>(call, p);
+  return p.span < p.k ? choose_tiles<std::uint8_t, true>(call, p) : choose_tiles<std::uint8_t>(call, p);
 }
 
 constexpr std::uint32_t kFlags = KASSAY_CAPTURABLE | KASSAY_INNER_STRIDES;

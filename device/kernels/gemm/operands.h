@@ -41,7 +41,6 @@ struct Matrices {
   }
 
   __device__ float load_code(Index at) const {
-    if (dtype == KASSAY_E8M0) return to_float(as<E8m0>()[at]);
     float value = 0;
     with_code_type(dtype, [&]<class Code>(Code) {
       if constexpr (std::is_same_v<Code, E2m1Pair>) {
@@ -71,7 +70,9 @@ struct Scales : Matrices {
     if (data == nullptr) return 1;
     // Most quotients are trivial, and a division is slow.
     const Index line = row < height ? 0 : height == 1 ? row : row / height;
-    return load(offset(expert, line, column < width ? 0 : column / width));
+    const Index at = offset(expert, line, column < width ? 0 : column / width);
+    if (dtype == KASSAY_F32) return as<float>()[at];
+    return dtype == KASSAY_E8M0 ? to_float(as<E8m0>()[at]) : to_float(as<E4m3fn>()[at]);
   }
 };
 
@@ -84,14 +85,11 @@ struct Problem {
   Matrices a, b, y, bias, alpha, offsets;
   Scales a_scale, b_scale;
   Index m, n, k, experts;
-  Index span;     // a power of two that divides the widths of both scales
-  int bits, run;  // the size of an element of a or b, and how many fill 16 bytes
-  bool in_runs;   // Every row of a and b is made of whole, aligned runs.
+  Index span;    // a power of two that divides the widths of both scales
+  bool in_runs;  // Every row of a and b is made of whole, aligned runs of 16 bytes.
 
-  // Whether a block of either scale may end with the instruction that begins at this column.
-  __device__ bool ends_block(Index column) const {
-    return column < k && (column + kTile >= k || ((column + kTile) & (span - 1)) == 0);
-  }
+  // Whether a block of either scale may end before this column.
+  __device__ bool ends_block(Index column) const { return column >= k || (column & (span - 1)) == 0; }
 
   __device__ Index first_row(Index expert) const {
     if (offsets.data == nullptr) return expert == 0 ? 0 : m;
@@ -148,11 +146,10 @@ inline Problem problem_of(const kassay_call* call) {
   p.b_scale = {matrices_of(call, "b_scale"), extent("b_block_n", p.n), extent("b_block_k", p.k)};
   const Index widths = p.a_scale.width | p.b_scale.width;
   p.span = widths & -widths;
-  p.bits = b.dtype == KASSAY_E2M1 ? 4 : p.b.holds_codes() ? 8 : b.dtype == KASSAY_F32 ? 32 : 16;
-  p.run = 128 / p.bits;
+  const int run = b.dtype == KASSAY_E2M1 ? 32 : p.b.holds_codes() ? 16 : b.dtype == KASSAY_F32 ? 4 : 8;
   const auto in_runs = [&](const Matrices& x) {
     return is_aligned(x.data, 16) && x.column_stride == 1 &&
-           (p.k | x.row_stride | x.expert_stride) % p.run == 0;
+           (p.k | x.row_stride | x.expert_stride) % run == 0;
   };
   p.in_runs = in_runs(p.a) && in_runs(p.b);
   return p;
