@@ -28,10 +28,17 @@ __global__ void __launch_bounds__(kOperandThreads)
   const T* up = static_cast<const T*>(halves.up.data) + at.row * halves.up.stride;
   // Interleaved, the two packs are neighbours, and each holds half of the pairs.
   const int first_count = interleaved ? lesser(2 * at.count, N) : at.count;
-  const Pack<T, N> a = load_pack<N>(gate + (interleaved ? 2 : 1) * at.column, first_count);
-  const Pack<T, N> b =
-      load_pack<N>(up + (interleaved ? 2 * at.column + first_count : halves.up_column + at.column),
-                   2 * at.count - first_count);
+  gate += (interleaved ? 2 : 1) * at.column;
+  up += interleaved ? 2 * at.column + first_count : halves.up_column + at.column;
+  Pack<T, N> a, b;
+  // Under one branch, both loads fly at once.
+  if (at.count == N && is_aligned(gate, 16) && is_aligned(up, 16)) {
+    a = load_pack<N>(gate);
+    b = load_pack<N>(up);
+  } else {
+    a = load_pack<N>(gate, first_count);
+    b = load_pack<N>(up, 2 * at.count - first_count);
+  }
   const Pack<float, N> first = to_float(a), second = to_float(b);
   Pack<float, N> result;
 #pragma unroll

@@ -19,7 +19,8 @@ struct Convolution {
   Index tokens, channels, batch, slots;
   int width;
   bool silu;
-  bool aligned;  // x and y have 16 bits, and move in whole packs.
+  bool aligned;     // x and y have 16 bits, and move in whole packs.
+  bool dense_taps;  // A thread's taps are one aligned pack, and so are its biases.
 
   // The input `offset` tokens after the start of a sequence, or before it.
   __device__ float input(Index sequence, Index start, Index offset, Index channel) const {
@@ -43,6 +44,14 @@ struct Window {
   Channels taps[kMostTaps] = {}, inputs[kMostTaps] = {}, bias{};
 
   __device__ __forceinline__ Window(const Convolution& in, Index channel) {
+    if (in.dense_taps) {
+      const auto weights = in.weight.load<kChannels * kMostTaps>(channel * kMostTaps, Whole{});
+      if (in.bias.data != nullptr) bias = in.bias.load<kChannels>(channel, Whole{});
+#pragma unroll
+      for (int i = 0; i < kChannels * kMostTaps; ++i)
+        taps[kMostTaps - 1 - i % kMostTaps].x[i / kMostTaps] = weights.x[i];
+      return;
+    }
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       const Index own = lesser(channel + c, in.channels - 1);
@@ -77,30 +86,34 @@ struct Window {
   }
 };
 
-// For a whole, aligned tile that lies in one sequence with the tokens before it. All its loads fly at once.
-template <class T>
-__device__ __forceinline__ void convolve_within_sequence(const Convolution& in, Window& window, Index first,
-                                                         Index channel) {
+// For a whole, aligned tile that lies in one sequence with the tokens before it. All its loads fly at once,
+// while the taps arrive.
+__device__ __forceinline__ void convolve_within_sequence(const Convolution& in, Index first, Index channel) {
   constexpr int kBefore = kMostTaps - 1;
-  const T* from = static_cast<const T*>(in.x.data) + in.x.offset(first - kBefore) + channel;
-  T* to = static_cast<T*>(in.y.data) + in.y.offset(first) + channel;
-  Pack<T, kChannels> tokens[kBefore + kTile];
+  const F16* from = static_cast<const F16*>(in.x.data) + in.x.offset(first - kBefore) + channel;
+  Pack<std::uint32_t, kChannels / 2> bits[kBefore + kTile];
 #pragma unroll
-  for (auto& token : tokens) {
-    token = load_pack<kChannels>(from);
+  for (auto& token : bits) {
+    token = load_pack<kChannels / 2>(reinterpret_cast<const std::uint32_t*>(from));
     from += in.x.stride[0];
   }
+  Window window(in, channel);
+  const auto slide_as = [&]<class T>(T) {
+    const auto token = [&](int i) { return to_float(bit_cast<Pack<T, kChannels>>(bits[kBefore + i])); };
+    T* to = static_cast<T*>(in.y.data) + in.y.offset(first) + channel;
 #pragma unroll
-  for (int delay = 1; delay <= kBefore; ++delay) window.inputs[delay] = to_float(tokens[kBefore - delay]);
+    for (int delay = 1; delay <= kBefore; ++delay) window.inputs[delay] = token(-delay);
 #pragma unroll
-  for (int i = 0; i < kTile; ++i) {
-    store_pack(to, from_float<T>(window.slide(to_float(tokens[kBefore + i]), in.width, in.silu)));
-    to += in.y.stride[0];
-  }
+    for (int i = 0; i < kTile; ++i) {
+      store_pack(to, from_float<T>(window.slide(token(i), in.width, in.silu)));
+      to += in.y.stride[0];
+    }
+  };
+  in.x.dtype == KASSAY_F16 ? slide_as(F16{}) : slide_as(Bf16{});
 }
 
-__device__ __forceinline__ void convolve_any_tile(const Convolution& in, Window& window, Index first,
-                                                  Index channel) {
+__device__ __forceinline__ void convolve_any_tile(const Convolution& in, Index first, Index channel) {
+  Window window(in, channel);
   const Index last = lesser(first + kTile, in.bounds.integer(in.batch)), count = in.channels - channel;
   Channels next = in.x.load<kChannels>(in.x.offset(first) + channel, count);
   for (Index token = first, end = first; token < last; ++token) {
@@ -125,15 +138,12 @@ __device__ __forceinline__ void convolve_any_tile(const Convolution& in, Window&
 __global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) {
   const Index first = row_in_grid() * kTile, channel = thread_in_grid() * kChannels;
   if (first >= in.tokens || channel >= in.channels) return;
-  Window window(in, channel);
   const Index sequence = in.sequence_of(first);
   if (!in.aligned || first - (kMostTaps - 1) < in.bounds.integer(sequence) ||
       first + kTile > in.bounds.integer(sequence + 1)) {
-    convolve_any_tile(in, window, first, channel);
-  } else if (in.x.dtype == KASSAY_F16) {
-    convolve_within_sequence<F16>(in, window, first, channel);
+    convolve_any_tile(in, first, channel);
   } else {
-    convolve_within_sequence<Bf16>(in, window, first, channel);
+    convolve_within_sequence(in, first, channel);
   }
 }
 
@@ -167,6 +177,8 @@ kassay_status run_convolution(const kassay_call* call) {
 
   in.aligned = x.dtype != KASSAY_F32 && has_aligned_runs(call, "x", kChannels) &&
                has_aligned_runs(call, "y", kChannels);
+  in.dense_taps = in.aligned && in.width == kMostTaps && in.weight.stride[0] == kMostTaps &&
+                  has_aligned_runs(call, "weight", kMostTaps) && has_aligned_runs(call, "bias", kChannels);
 
   if (in.batch * in.channels == 0) return KASSAY_OK;
   if (in.tokens > 0) {

@@ -49,13 +49,18 @@ __global__ void __launch_bounds__(kRopeThreads) rope(Rope in) {
   const T* from = static_cast<const T*>(in.x.data) + in.x.offset(token, head);
   T* to = static_cast<T*>(in.y.data) + in.y.offset(token, head);
   const Index position = in.positions.integer(token);
-  auto a = to_float(load_pack<kRopePairs>(from + low, low_count)),
-       b = to_float(load_pack<kRopePairs>(from + high, high_count));
-
+  const auto low_pack = load_pack<kRopePairs>(from + low, low_count),
+             high_pack = load_pack<kRopePairs>(from + high, high_count);
+  // The angles are asked for before x is used, so that both fly at once.
+  Pack<float, kRopePairs> cos{}, sin{};
   if (rotates) {
     const Index angles = in.table.offset(position) + pair;
-    const auto cos = in.table.load<kRopePairs>(angles, count(in.pairs - pair)),
-               sin = in.table.load<kRopePairs>(angles + in.pairs, count(in.pairs - pair));
+    cos = in.table.load<kRopePairs>(angles, count(in.pairs - pair));
+    sin = in.table.load<kRopePairs>(angles + in.pairs, count(in.pairs - pair));
+  }
+
+  auto a = to_float(low_pack), b = to_float(high_pack);
+  if (rotates) {
     if (halves) {
 #pragma unroll
       for (int i = 0; i < kRopePairs; ++i) rotate(a.x[i], b.x[i], cos.x[i], sin.x[i]);

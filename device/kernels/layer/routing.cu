@@ -1,12 +1,18 @@
 // The k experts with the largest score + bias in the best groups, and their scores as weights. One wave
 // takes a token, and keeps its keys in shared memory.
+#include "kassay/device/kernels/activation/functions.h"
 #include "kassay/device/kernels/layer/tensors.h"
 
 namespace kassay::kernels::layer {
 namespace {
 
-constexpr int kMostExperts = 1024, kMostGroups = 256, kMostChosen = 32, kRoutingWaves = 2;
+constexpr int kMostExperts = 1024, kMostGroups = 256, kMostChosen = 32, kRoutingWaves = 4;
 constexpr float kLowest = Max::kIdentity;
+constexpr float kGone = __builtin_nanf("");  // the key of an expert that cannot be chosen
+
+// A lane takes this many neighbouring experts of every kStride.
+constexpr int kExpertRun = 4, kStride = kExpertRun * kWaveSize;
+using Keys = Pack<float, kExpertRun>;
 
 enum class Scoring : std::uint8_t { kSoftmax, kSigmoid, kSqrtSoftplus };
 
@@ -14,6 +20,7 @@ struct Routing {
   Operand logits, bias, ids, weights;
   Index tokens;
   int experts, k, groups, top_groups;
+  int group_size, team_bits;  // 2^team_bits lanes share a group.
   float factor;
   Scoring scoring;
   bool renormalise;
@@ -22,90 +29,147 @@ struct Routing {
 // Every lane of the wave makes one.
 class Scorer {
  public:
-  __device__ Scorer(const Routing& in, Index token)
-      : logits_(in.logits), row_(in.logits.offset(token)), scoring_(in.scoring) {
+  __device__ __forceinline__ Scorer(const Routing& in, Index token) : scoring_(in.scoring) {
     if (scoring_ != Scoring::kSoftmax) return;
-    for (int e = lane_id(); e < in.experts; e += kWaveSize) top_ = fmaxf(top_, logits_.load(row_ + e));
+    const auto for_each_logit = [&](auto visit) {
+      for (int e = lane_id() * kExpertRun; e < in.experts; e += kStride) {
+        const Keys logits = in.logits.load<kExpertRun>(in.logits.offset(token) + e, in.experts - e);
+#pragma unroll
+        for (int i = 0; i < kExpertRun; ++i) visit(e + i < in.experts ? logits.x[i] : kLowest);
+      }
+    };
+    for_each_logit([&](float x) { top_ = fmaxf(top_, x); });
     top_ = wave_max(top_);
-    for (int e = lane_id(); e < in.experts; e += kWaveSize) total_ += expf(logits_.load(row_ + e) - top_);
-    total_ = wave_sum(total_);
+    float total = 0;
+    for_each_logit([&](float x) { total += power(x); });
+    inverse_total_ = fast_rcp(wave_sum(total));
   }
 
-  __device__ float operator()(int expert) const {
-    const float x = logits_.load(row_ + expert);
-    if (scoring_ == Scoring::kSoftmax) return expf(x - top_) / total_;
-    if (scoring_ == Scoring::kSigmoid) return 1 / (1 + expf(-x));
-    return sqrtf(fmaxf(x, 0.0F) + log1pf(expf(-fabsf(x))));
+  template <int N>
+  __device__ __forceinline__ Pack<float, N> operator()(Pack<float, N> logits) const {
+    const auto each = [&](auto score) {
+#pragma unroll
+      for (float& x : logits.x) x = score(x);
+      return logits;
+    };
+    if (scoring_ == Scoring::kSoftmax) return each([&](float x) { return power(x) * inverse_total_; });
+    if (scoring_ == Scoring::kSigmoid) return each([](float x) { return times_sigmoid(1, x * -kLog2E); });
+    return each([](float x) { return sqrtf(fmaxf(x, 0.0F) + log1pf(expf(-fabsf(x)))); });
   }
 
  private:
-  Operand logits_;
-  Index row_;
+  __device__ float power(float x) const { return fast_exp2((x - top_) * kLog2E); }
+
   Scoring scoring_;
-  float top_ = kLowest, total_ = 0;
+  float top_ = kLowest, inverse_total_ = 0;
 };
 
-// A key and its id as one number that is never 0. The larger key wins, and then the lower id.
-__device__ __forceinline__ std::uint64_t ticket(float key, int id) {
-  const auto bits = bit_cast<std::uint32_t>(key);
-  const std::uint32_t ordered = (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
-  return std::uint64_t{ordered} << 32 | ~static_cast<std::uint32_t>(id);
+__device__ __forceinline__ Keys biases(const Routing& in, int first) {
+  Keys run{};
+  if (in.bias.data == nullptr) return run;
+  if (in.bias.stride[0] == 1) return in.bias.load<kExpertRun>(first, in.experts - first);
+#pragma unroll
+  for (int i = 0; i < kExpertRun; ++i)
+    run.x[i] = in.bias.load(in.bias.offset(lesser(first + i, in.experts - 1)));
+  return run;
 }
 
-struct Larger {
-  __device__ std::uint64_t operator()(std::uint64_t a, std::uint64_t b) const { return a < b ? b : a; }
-};
+// Integers in the order of the floats.
+__device__ __forceinline__ int ordered(float key) {
+  const int bits = bit_cast<int>(key);
+  return bits ^ (bits >> 31 & INT32_MAX);
+}
 
-// The keys of the groups that are dropped become NaN.
-__device__ __forceinline__ void drop_groups(const Routing& in, float* keys, float* group_keys) {
-  const int size = in.experts / in.groups;
-  for (int g = lane_id(); g < in.groups; g += kWaveSize) {
+#ifdef KASSAY_TARGET_CUDA
+__device__ __forceinline__ int largest_in_wave(int x) { return __reduce_max_sync(0xFFFFFFFFU, x); }
+#else
+struct Larger {
+  __device__ int operator()(int a, int b) const { return greater(a, b); }
+};
+__device__ __forceinline__ int largest_in_wave(int x) { return wave_reduce<Larger>(x); }
+#endif
+
+// A team of lanes takes each group.
+__device__ __forceinline__ void drop_groups(const Routing& in, float* keys, int* group_keys) {
+  const int team = 1 << in.team_bits, teams = kWaveSize >> in.team_bits;
+  const int member = lane_id() & (team - 1), own = lane_id() >> in.team_bits;
+  // Every lane makes every turn, since the whole wave takes part in a shuffle.
+  for (int first = 0; first < in.groups; first += teams) {
+    const int g = lesser(first + own, in.groups - 1);
     float best = kLowest, second = kLowest;
-    for (int e = g * size; e < (g + 1) * size; ++e) {
-      second = fmaxf(second, fminf(best, keys[e]));
-      best = fmaxf(best, keys[e]);
+    const auto take = [&](float key) {
+      second = fmaxf(second, fminf(best, key));
+      best = fmaxf(best, key);
+    };
+#pragma unroll 4
+    for (int e = member; e < in.group_size; e += team) take(keys[g * in.group_size + e]);
+    for (int mask = 1; mask < team; mask *= 2) {
+      second = fmaxf(second, shuffle_xor(second, mask));
+      take(shuffle_xor(best, mask));
     }
-    group_keys[g] = in.bias.data != nullptr && size > 1 ? best + second : best;
+    if (member == 0 && g == first + own)
+      group_keys[g] = ordered(in.bias.data != nullptr && in.group_size > 1 ? best + second : best);
   }
   sync_wave();
-  for (int g = lane_id(); g < in.groups; g += kWaveSize) {
+  for (int g = own; g < in.groups; g += teams) {
     int ahead = 0;
     for (int rival = 0; rival < in.groups; ++rival)
-      ahead += ticket(group_keys[rival], rival) > ticket(group_keys[g], g) ? 1 : 0;
-    for (int e = g * size; ahead >= in.top_groups && e < (g + 1) * size; ++e) keys[e] = __builtin_nanf("");
+      ahead += (rival < g ? group_keys[rival] >= group_keys[g] : group_keys[rival] > group_keys[g]) ? 1 : 0;
+    if (ahead < in.top_groups) continue;
+    for (int e = member; e < in.group_size; e += team) keys[g * in.group_size + e] = kGone;
   }
   sync_wave();
+}
+
+// Takes out the expert with the largest key, and of equals the first. Each lane looks only at its own keys.
+__device__ __forceinline__ int take_best(float* keys, int experts) {
+  float best = kLowest;
+  int id = kMostExperts;
+#pragma unroll 1
+  for (int e = (experts - 1) / kStride * kStride + lane_id() * kExpertRun; e >= 0; e -= kStride) {
+    const Keys run = load_pack<kExpertRun>(keys + e);
+#pragma unroll
+    for (int i = kExpertRun - 1; i >= 0; --i) {
+      if (run.x[i] >= best) id = e + i;
+      best = fmaxf(best, run.x[i]);
+    }
+  }
+  const int top = largest_in_wave(ordered(best));
+  const int winner = -largest_in_wave(ordered(best) == top ? -id : -kMostExperts);
+  if (id == winner) keys[id] = kGone;
+  return winner;
 }
 
 __global__ void __launch_bounds__(kRoutingWaves* kWaveSize) route(Routing in) {
-  __shared__ float all_keys[kRoutingWaves][kMostExperts], all_group_keys[kRoutingWaves][kMostGroups];
+  __shared__ Keys all_keys[kRoutingWaves][kMostExperts / kExpertRun];
+  __shared__ int all_group_keys[kRoutingWaves][kMostGroups];
   const Index token = Index{blockIdx.x} * kRoutingWaves + wave_id();
   if (token >= in.tokens) return;
   const int lane = lane_id();
-  float* keys = all_keys[wave_id()];
+  auto* keys = reinterpret_cast<float*>(all_keys[wave_id()]);
 
   const Scorer score(in, token);
-  for (int e = lane; e < in.experts; e += kWaveSize) {
-    const float key = score(e) + (in.bias.data != nullptr ? in.bias.load(in.bias.offset(e)) : 0.0F);
-    keys[e] = __builtin_isnan(key) ? kLowest : key;  // Even a token of NaN gets ids that are safe to use.
+  const Index row = in.logits.offset(token);
+  for (int first = 0; first < in.experts; first += kStride) {
+    const int e = first + lane * kExpertRun, left = in.experts - e;
+    Keys run = score(in.logits.load<kExpertRun>(row + e, left));
+    const Keys bias = biases(in, e);
+    // The maximum drops NaN, so that even a token of NaN gets ids that are safe to use.
+#pragma unroll
+    for (int i = 0; i < kExpertRun; ++i) run.x[i] = i < left ? fmaxf(run.x[i] + bias.x[i], kLowest) : kGone;
+    store_pack(keys + e, run);
   }
   sync_wave();
   if (in.top_groups < in.groups) drop_groups(in, keys, all_group_keys[wave_id()]);
 
-  // Each round finds the best ticket below the last one. Lane j keeps that of round j.
   int id = 0;
-  std::uint64_t last = ~std::uint64_t{0};
   for (int round = 0; round < in.k; ++round) {
-    std::uint64_t best = 0;
-    for (int e = lane; e < in.experts; e += kWaveSize) {
-      const std::uint64_t own = ticket(keys[e], e);
-      if (!__builtin_isnan(keys[e]) && own < last && own > best) best = own;
-    }
-    last = wave_reduce<Larger>(best);
-    if (lane == round) id = static_cast<int>(~static_cast<std::uint32_t>(last));
+    const int winner = take_best(keys, in.experts);
+    if (lane == round) id = winner;
   }
 
-  const float weight = lane < in.k ? score(id) : 0.0F, total = wave_sum(weight);
+  const float weight = lane < in.k ? score(in.logits.load<1>(row + id, 1)).x[0] : 0.0F;
+  const float total = wave_sum(weight);
   if (lane >= in.k) return;
   in.weights.store(in.weights.offset(token, lane), (in.renormalise ? weight / total : weight) * in.factor);
   if (in.ids.dtype == KASSAY_I64) {
@@ -125,8 +189,10 @@ kassay_status run_routing(const kassay_call* call) {
   in.tokens = logits.shape[0];
   in.experts = static_cast<int>(logits.shape[1]);
   in.k = integer("k");
-  in.groups = integer("groups");
-  in.top_groups = integer("top_groups");
+  in.groups = greater(integer("groups"), 1);
+  in.top_groups = integer("top_groups") == 0 ? in.groups : integer("top_groups");
+  in.group_size = in.experts / in.groups;
+  while ((2 * in.groups << in.team_bits) <= kWaveSize) ++in.team_bits;
   in.factor = static_cast<float>(parameter(call, "factor"));
   in.scoring = parameter_is(call, "scoring", "softmax")   ? Scoring::kSoftmax
                : parameter_is(call, "scoring", "sigmoid") ? Scoring::kSigmoid
