@@ -26,6 +26,10 @@ Entry unary(Value (*rule)(const Value&)) {
   return {1, 0, [rule](Operands v, Numbers) { return rule(v[0]); }};
 }
 
+Entry product_in(DType partial_type) {
+  return {1, 0, [partial_type](Operands v, Numbers) { return running_product(v[0], partial_type); }};
+}
+
 // Its number says whether the errors of the operands may have one source.
 Entry arithmetic(Operation operation, Value (*rule)(const Value&, const Value&)) {
   return {2, 1, [=](Operands v, Numbers n) {
@@ -106,7 +110,9 @@ const Table& row_rules() {
   static const Table table{
       {"sum", unary(row_sum)},
       {"maximum", unary(row_maximum)},
-      {"running_product", unary(running_product)},
+      {"running_product", product_in(DType::F32)},
+      {"running_product_in_bf16", product_in(DType::BF16)},
+      {"running_product_in_f16", product_in(DType::F16)},
       {"softmax", unary(softmax)},
       {"log_sum_exp", unary(log_sum_exp)},
       {"tf32", unary(rounded_to_tf32)},

@@ -108,6 +108,7 @@ Made sum_of_products(const GivenFactor& a, const GivenFactor& b, const nb::calla
   const arrays::ProductForm form{terms,
                                  accumulator == "fp8"       ? Accumulator::Fp8Unit
                                  : accumulator == "integer" ? Accumulator::Integer
+                                 : accumulator == "adder"   ? Accumulator::Adder
                                                             : Accumulator::Fp32,
                                  rounded_partials,
                                  parse_dtype(partial_type),

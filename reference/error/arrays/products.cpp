@@ -128,6 +128,8 @@ class Sums {
     if (!a.exact() || !b.exact())
       widest_ = of_both([](Interval v) { return std::fabs(v.exact) + radius(v); });
     if (form.rounded_partials > 0 || form.accumulator == Accumulator::Fp8Unit) squares_ = of_both(square);
+    if (form.rounded_partials > 0 && form.accumulator == Accumulator::Adder)
+      nonzero_terms_ = of_both([](Interval v) { return pick(magnitude(v) > 0, 1, 0); });
     const double chance = form.summed_later ? kInfinity : at_least(static_cast<double>(form.terms) / 9, 16);
     if (!a.exact()) {
       const Fields weights =
@@ -234,10 +236,14 @@ class Sums {
                  *widest = widest_[0] + part.begin;
     if (form_.accumulator == Accumulator::Integer)
       return Value::of(extent, [=](Index i) { return around(centre[i], widest[i] - size[i]); });
-    const double relative = dot_error(form_.terms) +
-                            (form_.accumulator == Accumulator::Fp8Unit ? kFp8Error : 0) +
-                            static_cast<double>(form_.rounded_partials) * partial().relative_error();
-    return Value::of(extent, [=, lost = underflow()](Index i) {
+    const double of_unit =
+        dot_error(form_.terms) + (form_.accumulator == Accumulator::Fp8Unit ? kFp8Error : 0);
+    // In any order, m terms take m - 1 additions, so the start of a running sum is nearly exact.
+    const bool counted = nonzero_terms_.count() > 0;
+    const double* terms = counted ? nonzero_terms_[0] + part.begin : widest;
+    return Value::of(extent, [=, most = static_cast<double>(form_.rounded_partials),
+                              step = partial().relative_error(), lost = underflow()](Index i) {
+      const double relative = of_unit + step * pick(counted, at_least(terms[i] - 1, 0), most);
       const double reach = at_least(widest[i] - size[i], 0) + relative * widest[i] + at_most(lost, widest[i]);
       return pick(widest[i] * (1 + relative) > kF32Max, unjudged(centre[i]),
                   flushed(around(centre[i], reach)));
@@ -282,7 +288,7 @@ class Sums {
   }
 
   ProductForm form_;
-  Fields centre_, size_, widest_, squares_;
+  Fields centre_, size_, widest_, squares_, nonzero_terms_;
   std::vector<Passed> passed_;
   Fields marks_of_a_, marks_of_b_, ieee_;
   bool exact_ = true;

@@ -11,7 +11,8 @@
 namespace kassay::arrays {
 
 enum class Accumulator : std::uint8_t {
-  Fp32,     // additions or a matrix unit, in any order
+  Adder,    // additions in any order, where one factor is 1
+  Fp32,     // that, or a matrix unit
   Fp8Unit,  // that, or Hopper's 13 bits with the sum moved to fp32 every 128 products
   Integer,
 };

@@ -9,6 +9,7 @@
 #include "kassay/reference/error/arrays/spread.h"
 #include "kassay/reference/error/elementwise.h"
 #include "kassay/reference/error/reductions.h"
+#include "kassay/reference/error/rounding_point.h"
 
 namespace kassay::arrays {
 namespace {
@@ -247,8 +248,13 @@ Value row_sum(const Value& x) {
   });
 }
 
-Value running_product(const Value& x) {
+Value running_product(const Value& x, DType partial_type) {
   const Index n = x.extent().columns;
+  // A row's later products all have this error too, so it is a drift and no noise.
+  const auto rounding_at = [n, partial = RoundingPoint(Rounds::Blind, partial_type)](Index i, Interval v) {
+    return i % n != 0 && is_ordinary(v) ? partial.relative_error() * magnitude(v) + partial.absolute_error()
+                                        : 0;
+  };
   std::vector<Interval> products;
   for (Index i = 0; i < x.size(); ++i) {
     const Interval before = i % n == 0 ? exactly(1) : products.back();
@@ -257,6 +263,9 @@ Value running_product(const Value& x) {
     products.push_back(nan                                        ? kMustBeNaN
                        : is_ordinary(before) && is_ordinary(x[i]) ? in_fp32(before * x[i], roundings(2))
                                                                   : unjudged(before.exact * x[i].exact));
+    const double rounding = rounding_at(i, products.back());
+    products.back().lo -= rounding;
+    products.back().hi += rounding;
   }
   if (!x.has_noise()) return from_parts(x.extent(), products, {});
   const Value counts = repeats(x);
@@ -270,7 +279,8 @@ Value running_product(const Value& x) {
                        counts.centres()[i] * p * p * added.variance();
     noises.push_back({own, shared,
                       (std::fabs(factor) + added.drift) * old.drift + std::fabs(p) * added.drift +
-                          roundings(2) * std::fabs(products[i].exact) + kF32MinNormal});
+                          roundings(2) * std::fabs(products[i].exact) + rounding_at(i, products[i]) +
+                          kF32MinNormal});
   }
   return from_parts(x.extent(), products, noises);
 }

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from kassay._trace.program import Node, Plan, State, grouped
-from kassay._trace.trials import Trial, Trials, origin_of
+from kassay._trace.trials import Trial, Trials, origin_of, taking
 
 # A search ends after so many trials, or once it has computed so many elements and had its fewest trials.
 _MOST_TRIALS, _FEWEST_TRIALS, _MOST_WORK = 400, 40, 40_000_000
@@ -36,24 +37,32 @@ class Descent:
         count = self._trials.count - self._first
         return count >= _MOST_TRIALS or (count >= fewest and self._trials.evaluator.work > _MOST_WORK)
 
-    def _nearest(self, mode: str) -> Plan:
+    def _nearest(self, plan: Plan, switches: Sequence[list[Node]]) -> Trial:
         """A guess, from the centres alone: switches are flipped for as long as that brings them nearer."""
         trials = self._trials
-        plan = min((trials.round_once(mode), trials.as_written(mode)), key=trials.rough_distance)
         least, unchanged = trials.rough_distance(plan), 0
-        for points in itertools.islice(itertools.cycle(self._switches), _MOST_FLIPS):
-            if unchanged == len(self._switches):
+        for points in itertools.islice(itertools.cycle(switches), _MOST_FLIPS):
+            if unchanged == len(switches):
                 break
             other = State.SKIPPED if plan.state(points[0]) is State.TAKEN else State.TAKEN
-            flipped = Plan({**plan.states, **dict.fromkeys(points, other)}, mode)
+            flipped = Plan({**plan.states, **dict.fromkeys(points, other)}, plan.mode)
             unchanged += 1
             if (distance := trials.rough_distance(flipped)) < least:
                 plan, least, unchanged = flipped, distance, 1
-        return plan
+        return trials.run(plan)
+
+    def _from_the_largest(self, mode: str) -> Trial | None:
+        """Among many roundings, the few that a kernel takes show best when each is taken alone."""
+        if len(self._switches) > _MOST_SINGLE_POINTS:
+            return None
+        in_turn = sorted(self._switches, key=lambda points: self._trials.rough_distance(taking(points, mode)))
+        guess = self._nearest(self._trials.round_once(mode), in_turn)
+        return guess if guess.passed else None
 
     def find(self, hull: Plan) -> Trial | None:
         """Branches that fail only by their statistics come last, and need not be finished."""
-        if (guess := self._trials.run(self._nearest(hull.mode))).passed:
+        ends = self._trials.round_once(hull.mode), self._trials.as_written(hull.mode)
+        if (guess := self._nearest(min(ends, key=self._trials.rough_distance), self._switches)).passed:
             return guess
         start = [(hull, 0)]
         passing, noisy = ([], start) if self._trials.run(hull).failed else (start, [])
@@ -69,7 +78,7 @@ class Descent:
                 is_noisy and self._trials.count - first > 4 * len(self._switches)
             ):
                 self.complete = self.complete and is_noisy
-                return None
+                return None if self.complete else self._from_the_largest(hull.mode)
             choices = [
                 Plan({**plan.states, **dict.fromkeys(self._switches[depth], state)}, plan.mode)
                 for state in (State.SKIPPED, State.TAKEN)

@@ -97,6 +97,7 @@ class Node:
     inner_use: int | None = None  # for a point inside an op
     from_fp8: bool = False  # follows from fp8 values, with no product between
     summed_later: bool = False
+    counts_roundings: bool = False  # Its rule has all that the op rounds inside.
     reads_outputs: bool = False
     breaks_ties: bool = False
     is_whole_op: bool = False  # an elementwise op of the reference, on the node's first input

@@ -316,6 +316,7 @@ class Recorder(TorchDispatchMode):
             and t.call.narrow
             and not t.open_recipes
             and tensor.dtype.is_floating_point
+            and not ref.node.counts_roundings
         ):
             ref = Ref(t.blind(t.point(ref), t.call.narrow))
         return t.stored(ref, tensor.dtype)

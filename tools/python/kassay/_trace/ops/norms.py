@@ -97,8 +97,9 @@ def _group_norm(
     plane: int,
     groups: int,
     eps: float,
+    apart: bool = False,
 ) -> tuple[Tensor, ...]:
-    centred, mean, variance = _statistics(x.reshape(batch, groups, -1), [2])
+    centred, mean, variance = _statistics(x.reshape(batch, groups, -1), [2], apart)
     rstd = (variance + eps).rsqrt()
     return _affine((centred * rstd).reshape(x.shape), weight, bias, _channels(x)), mean, rstd
 
@@ -134,3 +135,4 @@ def _batch_norm(
 
 
 STEPWISE_RECIPES.update(dict.fromkeys(BATCH_NORMS, functools.partial(_batch_norm, apart=True)))
+STEPWISE_RECIPES["native_group_norm"] = functools.partial(_group_norm, apart=True)

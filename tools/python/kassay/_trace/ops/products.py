@@ -50,7 +50,7 @@ def _product(
         return values.each_element("round", result[: values.BOUND_FIELDS]) if unit == "integer" else result
 
     node = t.adding(Kind.PRODUCT, shape, [a, b], compute)
-    node.bilinear = bilinear
+    node.bilinear, node.counts_roundings = bilinear, unit == "adder"
     return Ref(node)
 
 
@@ -262,6 +262,22 @@ def accumulated(
 
     most = int(add_up(torch.ones(source.node.shape, dtype=torch.float64, device="cpu")).max())
     flat = t.reshape(source, [source.node.size])
+    if t.call.inside:
+        # An op that rounds here adds each term to the start, and never has the terms' own sum.
+        size = out.numel()
+        terms = t.node(
+            Kind.MOVE,
+            [size + flat.node.size],
+            [t.use(t.reshape(start, [size])), t.use(flat)],
+            lambda _, *parts: torch.cat(values.alike(parts), 1),
+        )
+        return summed(
+            t,
+            Ref(terms),
+            lambda value: value[:size].view(shape) + add_up(value[size:].view(source.node.shape)),
+            shape,
+            [(0, most + 1)],
+        )
     total = summed(
         t, flat, lambda value: add_up(value.reshape(source.node.shape)), shape, [(0, max(most, 1))]
     )

@@ -64,12 +64,10 @@ def _along(t: Tracing, op: Any, out: Tensor, x: Tensor, dim: int, *_: Any, **__:
     if not out.dtype.is_floating_point:
         return NotImplemented
     rule = "softmax" if op.overloadpacket.__name__ == "_softmax" else "running_product"
-    terms = t.use(t.read(x))
     if rule == "running_product" and t.call.inside is Inside.PARTIAL_SUMS and t.call.narrow:
-        terms = t.blind(
-            terms, t.call.narrow
-        )  # Rounding a partial product is as good as rounding its last factor.
-    node = t.adding(Kind.STEP, out.shape, [terms], lambda _, value: values.along(rule, value, dim))
+        rule += f"_in_{values.NAMES[t.call.narrow]}"
+    node = t.adding(Kind.STEP, out.shape, [t.use(t.read(x))], lambda _, value: values.along(rule, value, dim))
+    node.counts_roundings = rule != "softmax"
     node.step = Step(rule, axis=dim) if x.dim() else None
     return Ref(node)
 
