@@ -2,6 +2,7 @@
 // f16 and bf16 overflow to Inf; fp8 and int8 saturate, Inf included.
 #pragma once
 
+#include <concepts>
 #include <type_traits>
 
 #include "kassay/device/portable/math.h"
@@ -140,6 +141,17 @@ __device__ __forceinline__ Pair<Bf16> convert_pair(Bf16 /*type*/, float first, f
   return bit_cast<Pair<Bf16>>(bits);
 }
 
+// A template, so that no other number converts to it.
+template <std::same_as<std::int8_t> T>
+__device__ __forceinline__ Pair<T> convert_pair(T /*type*/, float first, float second) {
+  std::uint32_t bits;
+  asm("{.reg .s32 high, low; cvt.rni.s32.f32 high, %1; cvt.rni.s32.f32 low, %2;"
+      " cvt.pack.sat.s8.s32.b32 %0, high, low, 0;}"
+      : "=r"(bits)
+      : "f"(second), "f"(first));
+  return bit_cast<Pair<T>>(static_cast<std::uint16_t>(bits));
+}
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
 __device__ __forceinline__ Pair<E4m3fn> convert_pair(E4m3fn /*type*/, float first, float second) {
   std::uint16_t bits;
@@ -187,14 +199,8 @@ concept ConvertsInPairs = requires(T type) {
 __device__ __forceinline__ float convert(float /*type*/, float x) { return x; }
 
 __device__ __forceinline__ std::int8_t convert(std::int8_t /*type*/, float x) {
-#ifdef KASSAY_TARGET_CUDA
-  int code;
-  asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
-  return static_cast<std::int8_t>(code);
-#else
   const float rounded = rintf(x < -128.0F ? -128.0F : x > 127.0F ? 127.0F : x);
   return static_cast<std::int8_t>(__builtin_isnan(x) ? 0.0F : rounded);
-#endif
 }
 
 __device__ __forceinline__ Bf16 convert(Bf16 /*type*/, float x) {
