@@ -35,12 +35,18 @@ struct Batch {
     return b == 0 ? 0 : ceil_div(static_cast<unsigned>(*last_token_ids.at(b - 1)), chunk) + b - 1;
   }
 
+  // A prefetch is safe before await_earlier_kernels, because it takes no value.
+  __device__ void prefetch_lengths() const {
+    if (const Index b = Index{8} * threadIdx.x; b < last_token_ids.shape[0]) prefetch(last_token_ids.at(b));
+  }
+
   // Of length 0 or less for a chunk that no sequence owns.
   [[nodiscard]] __device__ Run tokens_of(Index c) const {
-    Index b = packed ? 0 : static_cast<unsigned>(c) / static_cast<unsigned>(chunks_each);
-    for (Index end = packed ? last_token_ids.shape[0] : 0; b + 1 < end;) {
-      const Index middle = (b + end) / 2;
-      if (first_chunk(middle) <= c) {
+    unsigned b = packed ? 0 : static_cast<unsigned>(c) / static_cast<unsigned>(chunks_each);
+    for (unsigned end = packed ? static_cast<unsigned>(last_token_ids.shape[0]) : 0; b + 1 < end;) {
+      const unsigned middle = (b + end) / 2;
+      // first_chunk(middle) <= c, with no division.
+      if (*last_token_ids.at(middle - 1) <= (c + 1 - middle) * chunk) {
         b = middle;
       } else {
         end = middle;
@@ -68,6 +74,18 @@ struct Floats : View<void, kRank> {
   template <class... Indices>
   __device__ float load(float absent, [[maybe_unused]] Indices... indices) const {
     return this->data == nullptr ? absent : load_float(dtype, this->data, this->offset(indices...));
+  }
+
+  // As load(0, ...) in two steps, because converting would wait for the load.
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t load_bits(Index offset) const {
+    if (this->data == nullptr) return 0;
+    return dtype == KASSAY_F32 ? static_cast<const std::uint32_t*>(this->data)[offset]
+                               : static_cast<const std::uint16_t*>(this->data)[offset];
+  }
+  // Selects, not branches, so that a lane's values overlap.
+  [[nodiscard]] __device__ __forceinline__ float value_of(std::uint32_t bits) const {
+    const float half = to_float(F16{static_cast<std::uint16_t>(bits)});
+    return dtype == KASSAY_F16 ? half : bit_cast<float>(bits << (dtype == KASSAY_F32 ? 0 : 16));
   }
 
   template <class... Indices>
@@ -114,6 +132,19 @@ class BlockDigits {
  private:
   unsigned rest_ = blockIdx.x;
 };
+
+// store_pack of 16 bytes to global memory. In unrolled loops nvcc 12 splits that into four stores.
+template <class T>
+__device__ __forceinline__ void store_global(T* to, const Pack<T, kPackSize<T>>& pack) {
+#ifdef KASSAY_TARGET_CUDA
+  const auto words = bit_cast<uint4>(pack);
+  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(__cvta_generic_to_global(to)), "r"(words.x),
+               "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+#else
+  store_pack(to, pack);
+#endif
+}
 
 // to_float, in one instruction for each bf16 where nvcc would take two for the upper half of a word.
 template <class T, int N>

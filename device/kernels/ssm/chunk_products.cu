@@ -1,4 +1,5 @@
 // The three stages that are matrix products within a chunk.
+#include "kassay/device/kernels/ssm/bmm_hopper.h"
 #include "kassay/device/kernels/ssm/slabs.h"
 
 namespace kassay::kernels::ssm {
@@ -330,9 +331,13 @@ kassay_status run_chunk_state(const kassay_call* call) {
 
 kassay_status run_chunk_bmm(const kassay_call* call) {
   return run_stage(call, "B", "CB", [&]<class T>(T, const Batch& batch) {
-    const auto b = view<const T, 3>(call, "B");
+    const auto b = view<const T, 3>(call, "B"), c = view<const T, 3>(call, "C");
+    const Floats<4> out = floats<4>(call, "CB");
+#ifdef KASSAY_TARGET_CUDA
+    if (hopper::suits_bmm(batch, b, c, out)) return hopper::launch_bmm(call, batch, b, c, out);
+#endif
     return launch(call, chunk_bmm<T>, batch.chunks * b.shape[1] * ceil_div(batch.chunk, kHeight), kThreads,
-                  sizeof(BmmTiles<T>), batch, b, view<const T, 3>(call, "C"), floats<4>(call, "CB"));
+                  sizeof(BmmTiles<T>), batch, b, c, out);
   });
 }
 

@@ -2,6 +2,7 @@
 // and then the running sum along them. No block waits for another.
 #pragma once
 
+#include "kassay/device/kernels/ssm/handover_hopper.h"
 #include "kassay/device/kernels/ssm/scan.h"
 
 namespace kassay::kernels::ssm {
@@ -15,6 +16,7 @@ __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 4) sum_parts(Scan<T> in, 
             n = digits.next(ceil_div(in.b.shape[2], kRows)) * kRows;
   const int head = digits.next(in.x.shape[1]), group = head / static_cast<int>(in.x.shape[1] / in.b.shape[1]);
   const Index index = digits.last();
+  await_earlier_kernels();
   if (index >= in.schedule->part_count) return;
   const Index begin = in.schedule->parts[index].begin, end = in.schedule->parts[index].end;
 
@@ -60,6 +62,7 @@ inline constexpr int kCarryThreads = 256;
 template <class T>
 __global__ void __launch_bounds__(kCarryThreads) carry_over_parts(Scan<T> in, const float* factors) {
   constexpr int kAhead = 8;
+  await_earlier_kernels();
   const int count = in.schedule->part_count;
   const auto rows = static_cast<unsigned>(in.b.shape[2]), columns = static_cast<unsigned>(in.x.shape[2]);
   const Index size = in.handed.stride[0];
@@ -90,15 +93,26 @@ __global__ void __launch_bounds__(kCarryThreads) carry_over_parts(Scan<T> in, co
 }
 
 template <class T>
-kassay_status launch_handover(const kassay_call* call, const Scan<T>& in, float* factors) {
+kassay_status launch_sums(const kassay_call* call, const Scan<T>& in, float* factors) {
   const Index blocks =
       in.listed * in.x.shape[1] * ceil_div(in.b.shape[2], kRows) * ceil_div(in.x.shape[2], kColumns);
-  const kassay_status status =
-      launch(call, sum_parts<T>, blocks, kThreads, 2 * sizeof(Terms<T>), in, factors);
+#ifdef KASSAY_TARGET_CUDA
+  if (hopper::suits_parts(in)) {
+    return launch_overlapped(call, hopper::sum_parts<T>, blocks / hopper::kPartGroups,
+                             hopper::kPartGroups * kThreads, wgmma::shared_bytes_for<hopper::PartPanels>(),
+                             in, factors);
+  }
+#endif
+  return launch_overlapped(call, sum_parts<T>, blocks, kThreads, 2 * sizeof(Terms<T>), in, factors);
+}
+
+template <class T>
+kassay_status launch_handover(const kassay_call* call, const Scan<T>& in, float* factors) {
+  const kassay_status status = launch_sums(call, in, factors);
   if (status != KASSAY_OK) return status;
-  return launch(call, carry_over_parts<T>,
-                lesser(ceil_div(in.handed.stride[0], kCarryThreads), 4 * multiprocessor_count()),
-                kCarryThreads, 0, in, factors);
+  return launch_overlapped(call, carry_over_parts<T>,
+                           lesser(ceil_div(in.handed.stride[0], kCarryThreads), 4 * multiprocessor_count()),
+                           kCarryThreads, 0, in, factors);
 }
 
 }  // namespace kassay::kernels::ssm

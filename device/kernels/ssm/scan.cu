@@ -84,6 +84,7 @@ __device__ __forceinline__ void store_y(const Scan<T>& in, const Tiles<T>& tiles
 template <class T>
 __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
   Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
+  await_earlier_kernels();
   const ScanPlace place(in);
   if (place.is_idle()) return;
   const int p = place.p, head = place.head, group = place.group, n = in.first_row;
@@ -165,6 +166,7 @@ kassay_status launch_scan(const kassay_call* call, Scan<T> in, void (*kernel)(Sc
     if (status == KASSAY_OK) status = launch_handover(call, in, workspace + places.factors);
   }
   const Index blocks = (in.listed + in.final.shape[0]) * blocks_each(call);
+  // Not overlapped: a few long blocks would crowd onto the multiprocessors that are free first.
   for (; status == KASSAY_OK && in.first_row < in.b.shape[2]; in.first_row += kRows)
     status = launch(call, kernel, blocks, kThreads, shared_bytes, in);
   return status;
@@ -183,9 +185,10 @@ kassay_status run(const kassay_call* call) {
                      readout<T>(call)};
     if (in.final.shape[0] * blocks_each(call) * in.b.shape[2] == 0) return KASSAY_OK;
 #ifdef KASSAY_TARGET_CUDA
-    static_assert(kResidentOnHopper <= kResident, "the workspace is planned for the other kernel");
-    if (suits_hopper(in))
-      return launch_scan(call, in, scan_on_hopper<T>, HopperScan<T>::kSharedBytes, kResidentOnHopper);
+    static_assert(hopper::kResidentScans <= kResident, "the workspace is planned for the other kernel");
+    if (hopper::suits_scan(in))
+      return launch_scan(call, in, hopper::scan<T>, hopper::ScanBlock<T>::kSharedBytes,
+                         hopper::kResidentScans);
 #endif
     return launch_scan(call, in, scan<T>, sizeof(Tiles<T>), kResident);
   });

@@ -79,13 +79,7 @@ struct ScanPlace {
 class HeadSteps {
  public:
   __device__ HeadSteps(const StepSizes& steps, int head, Index end)
-      : steps_(steps),
-        head_(head),
-        end_(end),
-        a_(steps.a.load(0, head)),
-        bias_(steps.bias.load(0, head)),
-        is_f16_(steps.dt.dtype == KASSAY_F16),
-        shift_(steps.dt.dtype == KASSAY_F32 ? 0 : 16) {}
+      : steps_(steps), head_(head), end_(end), a_(steps.a.load(0, head)), bias_(steps.bias.load(0, head)) {}
 
   // Starts to load dt. It stays as bits, because converting it would wait for the load.
   __device__ __forceinline__ void fetch(Index token) {
@@ -110,7 +104,7 @@ class HeadSteps {
     Pack<float, kEach> d;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      const float step = steps_.of_biased(value_of(dt_[i]) + bias_);
+      const float step = steps_.of_biased(steps_.dt.value_of(dt_[i]) + bias_);
       d.x[i] = first + i < tokens ? step : 0;
     }
     Pack<float, kEach> decay = running_sum(d), weight;
@@ -128,18 +122,10 @@ class HeadSteps {
  private:
   static constexpr int kEach = kTokens / kWaveSize;
 
-  // Selects, not branches, so that a lane's tokens overlap.
-  [[nodiscard]] __device__ __forceinline__ float value_of(std::uint32_t bits) const {
-    const float half = to_float(F16{static_cast<std::uint16_t>(bits)});
-    return is_f16_ ? half : bit_cast<float>(bits << shift_);
-  }
-
   const StepSizes& steps_;
   int head_;
   Index end_;
   float a_, bias_;
-  bool is_f16_;
-  int shift_;
   std::uint32_t dt_[kEach] = {};
 };
 

@@ -63,6 +63,7 @@ __device__ void cut(const Piece& whole, int size, int division, Piece* pieces, P
 __global__ void __launch_bounds__(kProbes) make_schedule(Edges edges, int at_once, Schedule* schedule) {
   __shared__ int tiles[kProbes], counts[kProbes], sizes[kProbes];
   const int own = static_cast<int>(threadIdx.x);
+  await_earlier_kernels();
   const int share = fair_share(tiles_in(*edges.at(edges.shape[0] - 1)), at_once),
             spacing = share * (kTokens / 2);
   const Piece whole = probe(edges, spacing);
@@ -93,8 +94,8 @@ __global__ void __launch_bounds__(kProbes) make_schedule(Edges edges, int at_onc
 }  // namespace
 
 kassay_status launch_schedule(const kassay_call* call, int at_once, Schedule* schedule) {
-  return launch(call, make_schedule, 1, kProbes, 0, view<const std::int32_t, 1>(call, "cu_seqlens"), at_once,
-                schedule);
+  return launch_overlapped(call, make_schedule, 1, kProbes, 0,
+                           view<const std::int32_t, 1>(call, "cu_seqlens"), at_once, schedule);
 }
 
 }  // namespace kassay::kernels::ssm

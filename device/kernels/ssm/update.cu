@@ -42,7 +42,7 @@ struct Patch {
   __device__ __forceinline__ static void store(const Floats<4>& to, Index at,
                                                const Pack<float, kPack>& line) {
     if constexpr (kPacked) {
-      store_pack(static_cast<State*>(to.data) + at, from_float<State>(line));
+      store_global(static_cast<State*>(to.data) + at, from_float<State>(line));
     } else {
       store_float(to.dtype, to.data, at, line.x[0]);
     }
@@ -92,6 +92,7 @@ __global__ void __launch_bounds__(kBlock, kAmd ? 1 : 4) update(Update<T> in) {
   BlockDigits digits;
   const int first = digits.next(ceil_div(columns, P::kBlockColumns)) * P::kBlockColumns;
   const int head = digits.next(in.x.shape[1]);
+  await_earlier_kernels();
   const Index sequence = digits.last(), slot = in.slots.data == nullptr ? sequence : *in.slots.at(sequence);
   const bool stores_y = thread < P::kBlockColumns && first + thread < columns;
   if (slot < 0) {
@@ -129,8 +130,8 @@ bool has_whole_patches(const Update<T>& in, bool along_n) {
 template <class State, class T>
 kassay_status launch_update(const kassay_call* call, const Update<T>& in, bool along_n) {
   const int columns = along_n ? Patch<State, true>::kBlockColumns : Patch<State, false>::kBlockColumns;
-  return launch(call, along_n ? update<T, State, true> : update<T, State, false>,
-                in.x.shape[0] * in.x.shape[1] * ceil_div(in.x.shape[2], columns), kBlock, 0, in);
+  return launch_overlapped(call, along_n ? update<T, State, true> : update<T, State, false>,
+                           in.x.shape[0] * in.x.shape[1] * ceil_div(in.x.shape[2], columns), kBlock, 0, in);
 }
 
 kassay_status run(const kassay_call* call) {
