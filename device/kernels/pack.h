@@ -35,6 +35,30 @@ struct Words {
   Word<alignof(P)> word[kCount];
 };
 
+template <class W>
+__device__ __forceinline__ void store_word(W* to, W word) {
+  *to = word;
+}
+
+#ifdef KASSAY_TARGET_CUDA
+// Shifts would cost instructions, where this only names a pair of registers.
+__device__ __forceinline__ std::uint64_t joined(std::uint32_t low, std::uint32_t high) {
+  std::uint64_t both;
+  asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "r"(high));
+  return both;
+}
+
+// nvcc stores these member by member, and in unrolled loops often fails to join the stores again. One integer
+// has no members.
+__device__ __forceinline__ void store_word(uint2* to, uint2 word) {
+  *reinterpret_cast<std::uint64_t*>(to) = joined(word.x, word.y);
+}
+
+__device__ __forceinline__ void store_word(uint4* to, uint4 word) {
+  *reinterpret_cast<__uint128_t*>(to) = __uint128_t{joined(word.z, word.w)} << 64 | joined(word.x, word.y);
+}
+#endif
+
 }  // namespace detail
 
 // `from` must be aligned as the pack is.
@@ -56,7 +80,8 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack) {
   expect_aligned(to, alignof(P));
   const auto words = bit_cast<detail::Words<P>>(pack);
 #pragma unroll
-  for (int i = 0; i < words.kCount; ++i) reinterpret_cast<detail::Word<alignof(P)>*>(to)[i] = words.word[i];
+  for (int i = 0; i < words.kCount; ++i)
+    detail::store_word(reinterpret_cast<detail::Word<alignof(P)>*>(to) + i, words.word[i]);
 }
 
 // At any alignment. Only the first `count` elements are read, and the rest are zero; count may be any number.

@@ -133,19 +133,6 @@ class BlockDigits {
   unsigned rest_ = blockIdx.x;
 };
 
-// store_pack of 16 bytes to global memory. In unrolled loops nvcc 12 splits that into four stores.
-template <class T>
-__device__ __forceinline__ void store_global(T* to, const Pack<T, kPackSize<T>>& pack) {
-#ifdef KASSAY_TARGET_CUDA
-  const auto words = bit_cast<uint4>(pack);
-  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(__cvta_generic_to_global(to)), "r"(words.x),
-               "r"(words.y), "r"(words.z), "r"(words.w)
-               : "memory");
-#else
-  store_pack(to, pack);
-#endif
-}
-
 // to_float, in one instruction for each bf16 where nvcc would take two for the upper half of a word.
 template <class T, int N>
 __device__ __forceinline__ Pack<float, N> widened(const Pack<T, N>& pack) {

@@ -114,8 +114,8 @@ __device__ __forceinline__ void sum_segment(const Cumsum& in, ByHead& given, Ind
 #pragma unroll
   for (int h = 0; h < kHeadsPerWave; ++h, delta += in.delta.stride[1], decay += in.decay.stride[1]) {
     if (kUsual && room > 0) {
-      store_global(delta, d[h]);
-      store_global(decay, sum[h]);
+      store_pack(delta, d[h]);
+      store_pack(decay, sum[h]);
     } else if (!kUsual && first_head + own + h < in.delta.shape[1]) {
       store_pack(delta, d[h], room);
       store_pack(decay, sum[h], room);

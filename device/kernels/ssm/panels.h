@@ -65,7 +65,7 @@ __device__ __forceinline__ void store_own_rows(Panel& panel, const View<T, 3>& r
       if constexpr (kStreaming) {
         __stcs(reinterpret_cast<uint4*>(to), *static_cast<const uint4*>(from));
       } else {
-        store_global(to, load_pack<kPack>(static_cast<const T*>(from)));
+        store_pack(to, load_pack<kPack>(static_cast<const T*>(from)));
       }
     });
   };

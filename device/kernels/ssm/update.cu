@@ -42,7 +42,7 @@ struct Patch {
   __device__ __forceinline__ static void store(const Floats<4>& to, Index at,
                                                const Pack<float, kPack>& line) {
     if constexpr (kPacked) {
-      store_global(static_cast<State*>(to.data) + at, from_float<State>(line));
+      store_pack(static_cast<State*>(to.data) + at, from_float<State>(line));
     } else {
       store_float(to.dtype, to.data, at, line.x[0]);
     }
