@@ -139,8 +139,9 @@ template <class T, bool kQuantised>
 kassay_status launch_rows(const kassay_call* call) {
   const int width = width_of(call);
   const Steps<T> steps = steps_of<T>(call, width);
+  const bool has_weight = steps.weight.data != nullptr;
   const bool is_plain =
-      fits_registers<T>(call, width) && steps.weight.data != nullptr && steps.xscale.dtype == KASSAY_F32;
+      fits_registers<T>(call, width) && (has_weight || !kQuantised) && steps.xscale.dtype == KASSAY_F32;
   const bool adds = kassay_find_tensor(call, "residual") != nullptr;
   const auto kernel = !is_plain                          ? any_rows<T, kQuantised>
                       : steps.weight.dtype == KASSAY_F32 ? aligned_kernel<T, float, kQuantised>(adds)

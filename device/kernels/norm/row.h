@@ -148,7 +148,7 @@ __device__ __forceinline__ Pack<std::uint8_t, N> codes(const Steps<T>& steps, Pa
 
 // Reads the row once and keeps it in registers. Every pointer must be aligned to its pack, and n must be a
 // multiple of kPackSize<T> that the team can hold. weight and bias are of type W, and xscale is f32: a test
-// of their dtypes here would make the compiler spill.
+// of their dtypes here would make the compiler spill. With quantisation there must be a weight.
 // load(column) gives a Pack<float, kPackSize<T>> of v. keep(column, v) is then called once for each pack.
 template <bool kQuantised, class W, class T, class Load, class Keep>
 __device__ __forceinline__ void normalise_in_registers(const Steps<T>& steps, Team team, Place place,
@@ -183,8 +183,13 @@ __device__ __forceinline__ void normalise_in_registers(const Steps<T>& steps, Te
   }
   for_each_owned(keep);
   const float r = rsqrtf(fmaf(team.sum(squares), steps.inverse_n, steps.eps));
-  detail::update_all(v, static_cast<const W*>(steps.weight.data) + place.first_weight, column,
-                     [&](float x, float weight) { return x * r * (weight + steps.weight_offset); });
+  if (kQuantised || steps.weight.data != nullptr) {
+    detail::update_all(v, static_cast<const W*>(steps.weight.data) + place.first_weight, column,
+                       [&](float x, float weight) { return x * r * (weight + steps.weight_offset); });
+  } else {
+#pragma unroll
+    for (Pack<float, N>& pack : v) detail::update(pack, pack, [&](float x, float) { return x * r; });
+  }
   if (steps.bias.data != nullptr)
     detail::update_all(v, static_cast<const W*>(steps.bias.data), column, Sum{});
   if (!kQuantised || (steps.y.data != nullptr && !steps.y_after_xscale)) for_each_owned(store_y);
@@ -204,9 +209,9 @@ __device__ __forceinline__ void normalise_in_registers(const Steps<T>& steps, Te
   }
 }
 
-// For any length and alignment, and with or without a weight: reads the row again for each pass, and stores
-// only in the last. load(column, count) gives a pack of v, zero from `count` on. keep(column, v, count) is
-// called once for each.
+// For any length and alignment: reads the row again for each pass, and stores only in the last.
+// load(column, count) gives a pack of v, zero from `count` on. keep(column, v, count) is called once for
+// each.
 template <bool kQuantised, class T, class Load, class Keep>
 __device__ __forceinline__ void normalise_in_passes(const Steps<T>& steps, Team team, Place place, Load load,
                                                     Keep keep) {
