@@ -17,6 +17,7 @@ using Channels = Pack<float, kChannels>;
 struct Convolution {
   Operand x, weight, bias, bounds, initial, y, kept;
   Index tokens, channels, batch, slots;
+  Index tokens_ahead;  // for the prefetch
   int width;
   bool silu;
   bool aligned;     // x and y have 16 bits, and move in whole packs.
@@ -135,9 +136,21 @@ __device__ __forceinline__ void convolve_any_tile(const Convolution& in, Index f
   }
 }
 
+// A block is loading for too little of its life to keep memory busy. The neighbours that share 64 bytes of a
+// token ask for different tokens.
+__device__ __forceinline__ void prefetch_later_tile(const Convolution& in, Index first, Index channel) {
+  constexpr int kSharing = 64 / sizeof(Pack<F16, kChannels>);
+  if (!in.aligned || first + in.tokens_ahead + kTile > in.tokens) return;
+  const F16* from = static_cast<const F16*>(in.x.data) +
+                    in.x.offset(first + in.tokens_ahead + threadIdx.x % kSharing) + channel;
+#pragma unroll
+  for (int i = 0; i < kTile; i += kSharing) prefetch(from + in.x.offset(i));
+}
+
 __global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) {
   const Index first = row_in_grid() * kTile, channel = thread_in_grid() * kChannels;
   if (first >= in.tokens || channel >= in.channels) return;
+  prefetch_later_tile(in, first, channel);
   const Index sequence = in.sequence_of(first);
   if (!in.aligned || first - (kMostTaps - 1) < in.bounds.integer(sequence) ||
       first + kTile > in.bounds.integer(sequence + 1)) {
@@ -182,6 +195,8 @@ kassay_status run_convolution(const kassay_call* call) {
 
   if (in.batch * in.channels == 0) return KASSAY_OK;
   if (in.tokens > 0) {
+    constexpr Index kThreadsAhead = 256;  // on each multiprocessor
+    in.tokens_ahead = multiprocessor_count() * kThreadsAhead * kChannels / in.channels * kTile;
     const kassay_status status =
         launch_over_rows(call, convolve, kConvolutionThreads, ceil_div(in.tokens, kTile),
                          ceil_div(in.channels, kChannels), in);

@@ -8,7 +8,8 @@
 namespace kassay::kernels::layer {
 namespace {
 
-constexpr int kRopePairs = 8, kRopeThreads = 128;
+// A thread's heads share its angles and its arithmetic on indices.
+constexpr int kRopePairs = 8, kRopeHeads = 2, kRopeThreads = 128;
 
 struct Rope {
   Operand x, table, positions, y;
@@ -24,13 +25,16 @@ __device__ __forceinline__ void rotate(float& a, float& b, float cos, float sin)
   a = first;
 }
 
-// kAligned: every pack is whole and aligned.
-template <class T, bool kAligned>
+// With a type for the table, every pack is whole and aligned. Void takes any table, but waits for the cosines
+// before it asks for the sines.
+template <class T, class Table>
 __global__ void __launch_bounds__(kRopeThreads) rope(Rope in) {
+  constexpr bool kAligned = !std::is_void_v<Table>;
   const Index token = row_in_grid();
   const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const auto head = static_cast<int>(thread / in.parts), part = static_cast<int>(thread % in.parts);
-  if (token >= in.tokens || head >= in.heads) return;
+  const auto first_head = static_cast<int>(thread / in.parts) * kRopeHeads,
+             part = static_cast<int>(thread % in.parts);
+  if (token >= in.tokens || first_head >= in.heads) return;
   const bool rotates = part < in.rotating, halves = rotates && !in.interleaved;
   const auto count = []([[maybe_unused]] int left) {
     if constexpr (kAligned) {
@@ -46,34 +50,49 @@ __global__ void __launch_bounds__(kRopeThreads) rope(Rope in) {
   const int high = low + (halves ? in.pairs : kRopePairs);
   const int end = rotates ? rotated : in.width;
   const auto low_count = count((halves ? in.pairs : end) - low), high_count = count(end - high);
-  const T* from = static_cast<const T*>(in.x.data) + in.x.offset(token, head);
-  T* to = static_cast<T*>(in.y.data) + in.y.offset(token, head);
   const Index position = in.positions.integer(token);
-  const auto low_pack = load_pack<kRopePairs>(from + low, low_count),
-             high_pack = load_pack<kRopePairs>(from + high, high_count);
+  // A head past the end is the last one again: without branches all loads fly at once.
+  Pack<T, kRopePairs> lows[kRopeHeads], highs[kRopeHeads];
+#pragma unroll
+  for (int h = 0; h < kRopeHeads; ++h) {
+    const T* from =
+        static_cast<const T*>(in.x.data) + in.x.offset(token, lesser(first_head + h, in.heads - 1));
+    lows[h] = load_pack<kRopePairs>(from + low, low_count);
+    highs[h] = load_pack<kRopePairs>(from + high, high_count);
+  }
   // The angles are asked for before x is used, so that both fly at once.
   Pack<float, kRopePairs> cos{}, sin{};
   if (rotates) {
-    const Index angles = in.table.offset(position) + pair;
-    cos = in.table.load<kRopePairs>(angles, count(in.pairs - pair));
-    sin = in.table.load<kRopePairs>(angles + in.pairs, count(in.pairs - pair));
+    const auto angles = [&](int column) {
+      const Index at = in.table.offset(position) + column;
+      if constexpr (kAligned) {
+        return to_float(load_pack<kRopePairs>(static_cast<const Table*>(in.table.data) + at));
+      } else {
+        return in.table.load<kRopePairs>(at, in.pairs - pair);
+      }
+    };
+    cos = angles(pair);
+    sin = angles(in.pairs + pair);
   }
 
-  auto a = to_float(low_pack), b = to_float(high_pack);
-  if (rotates) {
+#pragma unroll
+  for (int h = 0; h < kRopeHeads; ++h) {
+    auto a = to_float(lows[h]), b = to_float(highs[h]);
     if (halves) {
 #pragma unroll
       for (int i = 0; i < kRopePairs; ++i) rotate(a.x[i], b.x[i], cos.x[i], sin.x[i]);
-    } else {
+    } else if (rotates) {
 #pragma unroll
       for (int i = 0; i < kRopePairs / 2; ++i) {
         rotate(a.x[2 * i], a.x[2 * i + 1], cos.x[i], sin.x[i]);
         rotate(b.x[2 * i], b.x[2 * i + 1], cos.x[kRopePairs / 2 + i], sin.x[kRopePairs / 2 + i]);
       }
     }
+    if (first_head + h >= in.heads) return;
+    T* to = static_cast<T*>(in.y.data) + in.y.offset(token, first_head + h);
+    store_pack(to + low, from_float<T>(a), low_count);
+    store_pack(to + high, from_float<T>(b), high_count);
   }
-  store_pack(to + low, from_float<T>(a), low_count);
-  store_pack(to + high, from_float<T>(b), high_count);
 }
 
 kassay_status run_rope(const kassay_call* call) {
@@ -92,8 +111,11 @@ kassay_status run_rope(const kassay_call* call) {
   for (const char* name : {"x", "cos_sin", "y"})
     aligned = aligned && has_aligned_runs(call, name, kRopePairs);
   return dispatch<F16, Bf16, float>(call, x.dtype, [&]<class T>(T) {
-    return launch_over_rows(call, aligned ? rope<T, true> : rope<T, false>, kRopeThreads, in.tokens,
-                            in.heads * in.parts, in);
+    const auto kernel = aligned && in.table.dtype == KASSAY_F32 ? rope<T, float>
+                        : aligned && in.table.dtype == x.dtype  ? rope<T, T>
+                                                                : rope<T, void>;
+    return launch_over_rows(call, kernel, kRopeThreads, in.tokens, ceil_div(in.heads, kRopeHeads) * in.parts,
+                            in);
   });
 }
 
