@@ -1,5 +1,6 @@
 // The kernels of every quantiser. A block takes a row or a part of one, and a team of lanes in one wave takes
 // a group of it.
+#include "kassay/device/kernels/quant/nibbles.h"
 #include "kassay/device/kernels/quant/scales.h"
 #include "kassay/device/kernels/quant/values.h"
 
@@ -15,8 +16,8 @@ struct Codes {
   float qmax;
   bool clamps;  // Otherwise the conversion saturates at qmax.
 
-  // `at` is even.
-  template <int N, class Count>
+  // `at` is even. With kInexact no tie in z is a true one.
+  template <bool kInexact = false, int N, class Count>
   __device__ __forceinline__ void store(std::int64_t row, int at, Pack<float, N> z, float factor,
                                         Count count) const {
     if (clamps) {
@@ -30,11 +31,13 @@ struct Codes {
       for (float& element : z.x) element *= factor;
       return store_pack(bytes + row * q.stride + at, quantize(q.dtype, z), count);
     }
+    bytes += row * (q.stride >> 1) + (at >> 1);
+    if constexpr (!std::is_same_v<Count, Whole>) count /= 2;
+    if (kInexact && suits_nibbles(factor)) return store_pack(bytes, nibbles(z, factor), count);
     Pack<std::uint8_t, N / 2> pairs;
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) pairs.x[i] = to_e2m1(z.x[2 * i], z.x[2 * i + 1], factor).bits;
-    if constexpr (!std::is_same_v<Count, Whole>) count /= 2;
-    store_pack(bytes + row * (q.stride >> 1) + (at >> 1), pairs, count);
+    store_pack(bytes, pairs, count);
   }
 };
 
@@ -106,7 +109,8 @@ __global__ void __launch_bounds__(Values::kLargestBlock)
   for (int k = 0; k < kRuns; ++k) {
     const auto at = static_cast<int>((blockIdx.x * kRuns + k) * blockDim.x + threadIdx.x) * kHeldRun;
     runs[k].owned = at < codes.n;
-    runs[k].at = lesser(at, codes.n - kHeldRun);
+    runs[k].at = at;
+    runs[k].read_at = lesser(at, codes.n - kHeldRun);
   }
   const float global = Values::kNeedsWholeRow ? 1 : groups.global(row);
   values.hold(row, runs);
@@ -119,7 +123,8 @@ __global__ void __launch_bounds__(Values::kLargestBlock)
   }
 #pragma unroll
   for (int k = 0; k < kRuns; ++k) {
-    if (runs[k].owned) codes.store(row, runs[k].at, runs[k].z, factor_for(scale.x[k], global), Whole{});
+    if (runs[k].owned)
+      codes.store<Values::kInexact>(row, runs[k].at, runs[k].z, factor_for(scale.x[k], global), Whole{});
   }
 }
 

@@ -15,7 +15,8 @@ using Floats = Pack<float, kRun>;
 
 struct HeldRun {
   int at;
-  bool owned;  // A run past the end is the last one again: without branches all loads fly at once.
+  bool owned;
+  int read_at;  // A run past the end reads the last one again: without branches all loads fly at once.
   Pack<float, kHeldRun> z;
 };
 
@@ -30,7 +31,7 @@ __device__ __forceinline__ HeldBits<kRuns> load_bits(const AnyMatrix& x, std::in
   HeldBits<kRuns> bits;
 #pragma unroll
   for (int k = 0; k < kRuns; ++k)
-    bits.x[k] = load_pack<kHeldRun / 2>(reinterpret_cast<const std::uint32_t*>(from + runs[k].at));
+    bits.x[k] = load_pack<kHeldRun / 2>(reinterpret_cast<const std::uint32_t*>(from + runs[k].read_at));
   return bits;
 }
 
@@ -65,8 +66,8 @@ struct Replace {
 
 // For values that need no pass over the row, and write nothing.
 struct Elementwise {
-  static constexpr int kLargestBlock = 256;
-  static constexpr bool kNeedsWholeRow = false;
+  static constexpr int kLargestBlock = 128;
+  static constexpr bool kNeedsWholeRow = false, kInexact = false;
 
   AnyMatrix x;
 
@@ -111,7 +112,7 @@ struct Gated : Elementwise {
 struct Normalised {
   // Many runs share the instructions of the sum and of the addresses.
   static constexpr int kHeldRuns = 4, kLargestBlock = 2048 / kHeldRuns;
-  static constexpr bool kNeedsWholeRow = true;
+  static constexpr bool kNeedsWholeRow = true, kInexact = true;
 
   AnyMatrix x, weight, residual, residual_out;
   int n;
@@ -183,7 +184,7 @@ struct Normalised {
     if (weight.dtype == KASSAY_F32) {
 #pragma unroll
       for (HeldRun& run : runs) {
-        const auto gains = load_pack<kHeldRun>(static_cast<const float*>(weight.data) + run.at);
+        const auto gains = load_pack<kHeldRun>(static_cast<const float*>(weight.data) + run.read_at);
 #pragma unroll
         for (int i = 0; i < kHeldRun; ++i) run.z.x[i] = weigh(run.z.x[i], gains.x[i]);
       }
@@ -197,8 +198,8 @@ struct Normalised {
 
 inline Normalised normalised(const kassay_call* call) {
   const std::int64_t m = tensor(call, "x").shape[0], n = tensor(call, "x").shape[1];
-  constexpr int kHeldByMultiprocessor = Normalised::kLargestBlock * Normalised::kHeldRuns * kHeldRun;
-  const std::int64_t rows_ahead = std::int64_t{multiprocessor_count()} * kHeldByMultiprocessor / n;
+  constexpr int kElementsAhead = 16384;  // on each multiprocessor: half of what it holds
+  const std::int64_t rows_ahead = std::int64_t{multiprocessor_count()} * kElementsAhead / n;
   return {.x = any_matrix(call, "x"),
           .weight = any_matrix(call, "weight"),
           .residual = any_matrix(call, "residual"),
