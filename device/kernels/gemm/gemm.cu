@@ -36,7 +36,7 @@ using Large = Tiling<2, 2, 4, 4, 128>;
 // Scales that change along k need two accumulators for each result.
 using LargeWithBlocks = Tiling<4, 2, 2, 4, 128>;
 // With few rows the work is to read b, so blocks are many and their steps long.
-using Small = Tiling<2, 2, 1, 1, 512>;
+using Small = Tiling<1, 4, 1, 1, 512>;
 constexpr int kFewRows = 64;
 
 // Only CUDA's copies run ahead.
