@@ -173,7 +173,8 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
   for (Index first = -ahead; first < p.k; first += kStep) {
     const int next = refilled + 1 == stages ? 0 : refilled + 1;
     if (first >= 0) {
-      stages == kMostStages ? wait_copies<kMostStages - 2>() : wait_copies<0>();
+      if (stages < kMostStages) wait_copies<0>();
+      wait_copies<kMostStages - 2>();
       __syncthreads();
     }
     if (first + ahead < p.k) {

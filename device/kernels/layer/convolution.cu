@@ -148,6 +148,7 @@ __device__ __forceinline__ void prefetch_later_tile(const Convolution& in, Index
 }
 
 __global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) {
+  await_earlier_kernels();
   const Index first = row_in_grid() * kTile, channel = thread_in_grid() * kChannels;
   if (first >= in.tokens || channel >= in.channels) return;
   prefetch_later_tile(in, first, channel);
@@ -162,6 +163,7 @@ __global__ void __launch_bounds__(kConvolutionThreads) convolve(Convolution in) 
 
 // From the oldest slot on, so that in place none is overwritten before it is read.
 __global__ void __launch_bounds__(kConvolutionThreads) keep_states(Convolution in) {
+  await_earlier_kernels();
   const Index sequence = thread_in_grid() / in.channels, channel = thread_in_grid() % in.channels;
   if (sequence >= in.batch) return;
   const Index start = in.bounds.integer(sequence), length = in.bounds.integer(sequence + 1) - start;
@@ -202,8 +204,8 @@ kassay_status run_convolution(const kassay_call* call) {
                          ceil_div(in.channels, kChannels), in);
     if (status != KASSAY_OK) return status;
   }
-  return launch(call, keep_states, ceil_div(in.batch * in.channels, kConvolutionThreads), kConvolutionThreads,
-                0, in);
+  return launch_overlapped(call, keep_states, ceil_div(in.batch * in.channels, kConvolutionThreads),
+                           kConvolutionThreads, 0, in);
 }
 
 const Registration kConvolution({.op = "causal_conv1d",

@@ -110,8 +110,7 @@ struct Gated : Elementwise {
 };
 
 struct Normalised {
-  // Many runs share the instructions of the sum and of the addresses.
-  static constexpr int kHeldRuns = 4, kLargestBlock = 2048 / kHeldRuns;
+  static constexpr int kHeldRuns = 2, kLargestBlock = 2048 / kHeldRuns;
   static constexpr bool kNeedsWholeRow = true, kInexact = true;
 
   AnyMatrix x, weight, residual, residual_out;
