@@ -146,6 +146,12 @@ void list_decode_cases(CaseList& list) {
   smoke.either("edge", "q=1+3,kv=0+2,empty_row=inf/normal");
   smoke.either("edge", "q=1+3,kv=0+2,empty_row=unwritten/normal");
   sweep_attention(list, levels("q", {1, 2, 3, 4}));
+  // For kernels that balance by length: one sequence over many blocks, and many sequences in one.
+  smoke.either("edge", "heads=20,kv=1+900+0+70,page=16/needle");
+  Cases standard(list, Suite::Standard);
+  standard.either("edge", "heads=128,kv=70x20+9000+0+300x3/needle");
+  standard.either("edge", "heads=20,q=5,kv=9000+700x40/normal");
+  standard.either("edge", "heads=64,kv=3x150+700+65x150/needle");
 }
 
 void list_split_cases(CaseList& list) {

@@ -136,7 +136,10 @@ Op decode() {
   Op op = whole_attention("mla_decode", "1");
   op.presets.push_back({"aiter-2025", {}, {}, {{"causal", "0"}}});
   op.cases = mla::list_decode_cases;
-  op.bench_cases = {"bf16/heads=16,kv=8192x64/normal", "bf16/heads=128,kv=8192x64/normal"};
+  op.bench_cases = {"bf16/heads=128,kv=32768+512x31/normal", "bf16/heads=16,kv=32768/normal",
+                    "bf16/heads=128,q=2,kv=4096x128/normal", "bf16/heads=128,kv=8192x64/normal",
+                    "bf16/heads=128,kv=1024x8/normal",       "bf16/heads=64,kv=4096x128/normal",
+                    "bf16/heads=16,kv=8192x64/normal"};
   return op;
 }
 

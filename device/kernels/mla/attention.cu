@@ -1,10 +1,10 @@
-// mla_decode, mla_prefill and mla_decode_split: one kernel, whose splits are merged if they are its own
-// choice.
+// mla_decode, mla_prefill and mla_decode_split: the choice of a kernel and of its schedule.
 #include "kassay/device/kernels/mla/attention.h"
 
-#include "kassay/device/kernels/mla/hopper.h"
+#include <vector>
 
-#include <initializer_list>
+#include "kassay/device/kernels/mla/hopper.h"
+#include "kassay/device/kernels/mla/schedule.h"
 
 namespace kassay::kernels::mla {
 namespace {
@@ -19,152 +19,206 @@ template <class T>
 using GeneralBlock = AttentionBlock<T, 1, 1, false>;
 
 template <class Block, class T>
-__global__ void __launch_bounds__(Block::kThreads) attend(Attention<T> a) {
-  const Work work(a, Block::kRows);
-  if (work.rows > 0) Block(a, work).run();
-}
-
-#ifdef KASSAY_TARGET_CUDA
-template <class T>
-__global__ void __launch_bounds__(wgmma::block_bound(HopperBlock<T>::kThreads), 1)
-    attend_on_hopper([[maybe_unused]] Attention<T> a) {
-#ifdef KASSAY_HAS_WGMMA
-  const Work work(a, HopperBlock<T>::kRows);
-  if (work.rows > 0) HopperBlock<T>(a, work).run();
-#endif
+__global__ void __launch_bounds__(Block::kThreads) attend(Attention<T> a, Schedule schedule) {
+  prefetch_tables(a, schedule);
+  await_earlier_kernels();
+  __shared__ ScheduleScratch scratch;
+  const WorkList list = list_work<Block::kThreads>(schedule, scratch);
+  for (int i = list.begin; i < list.end; ++i) {
+    if (schedule.works[i].rows > 0) Block(a, schedule.works[i]).run();
+  }
 }
 
 template <class T>
-bool suits_hopper(const Attention<T>& a) {
-  return is_aligned(a.q.data, 16) && a.q.stride[0] % 8 == 0 && a.q.stride[1] % 8 == 0 &&
-         wgmma::is_built(attend_on_hopper<T>);
-}
-#endif
-
-bool is_full_width(const kassay_call* call) {
-  const kassay_tensor& kv = tensor(call, "kv");
-  return kv.shape[3] == kMostDepth && parameter(call, "v_dim") == kMostValues && kv.strides[0] % 8 == 0 &&
-         kv.strides[1] % 8 == 0;
-}
-
-bool has_many_rows(const kassay_call* call) {
-  const kassay_tensor& q = tensor(call, "q");
-  return q.shape[0] * q.shape[1] > 32 * tensor(call, "kv_last_page_lens").shape[0];
-}
-
-// sm_86, sm_89 and sm_120 have too little shared memory for a wide block.
-bool suits_wide_blocks(const kassay_call* call) {
-  return has_many_rows(call) && sizeof(WideBlock<F16>::Shared) <= max_shared_bytes();
-}
+struct Kernel {
+  kassay_status (*start)(const kassay_call*, std::int64_t blocks, const Attention<T>&, const Schedule&);
+  int rows, tile, per_multiprocessor;
+  Costs costs;
+};
 
 template <class Block, class T>
-kassay_status launch_blocks(const kassay_call* call, Attention<T> a,
-                            void (*kernel)(Attention<T>) = attend<Block, T>) {
-  const std::int64_t blocks =
-      first_row_block(a.last_page_lens.shape[0], a.q.shape[0], a.q.shape[1], Block::kRows);
-  a.row_blocks = unsigned(blocks);
-  return launch(call, kernel, blocks * a.to.out.shape[1], Block::kThreads, sizeof(typename Block::Shared), a);
+Kernel<T> portable(int per_multiprocessor, Costs costs) {
+  const auto start = [](const kassay_call* call, std::int64_t blocks, const Attention<T>& a,
+                        const Schedule& s) {
+    return launch_overlapped(call, attend<Block, T>, blocks, Block::kThreads, sizeof(typename Block::Shared),
+                             a, s);
+  };
+  return {start, Block::kRows, kKeys, per_multiprocessor, costs};
 }
 
-kassay_status launch_attention(const kassay_call* call, const Results& to, bool interleaved,
-                               double partition_tile) {
+bool has_aligned_rows(const kassay_tensor& t) {
+  for (int axis = 0; axis + 1 < t.ndim; ++axis) {
+    if (t.shape[axis] > 1 && t.strides[axis] % 8 != 0) return false;
+  }
+  return is_aligned(t.data, 16);
+}
+
+// The best first. While planning there are no addresses, so a call may get any of them.
+template <class T>
+std::vector<Kernel<T>> kernels_for(const kassay_call* call, [[maybe_unused]] const kassay_tensor& out) {
+  const kassay_tensor &q = tensor(call, "q"), &kv = tensor(call, "kv");
+  const std::int64_t rows = q.shape[0] * q.shape[1] / tensor(call, "kv_last_page_lens").shape[0];
+  std::vector<Kernel<T>> kernels;
+  if (kv.shape[3] == kMostDepth && parameter(call, "v_dim") == kMostValues && has_aligned_rows(kv)) {
+#ifdef KASSAY_TARGET_CUDA
+    if (has_aligned_rows(q) && has_aligned_rows(out) && (out.dtype == KASSAY_F32 || out.dtype == q.dtype) &&
+        wgmma::is_built(hopper::attend<T>)) {
+      kernels.push_back({hopper::start<T>, wgmma::kSide, wgmma::kSide, 1, {3, rows > 32 ? 10 : 5}});
+    }
+#endif
+    // sm_86, sm_89 and sm_120 have too little shared memory for a wide block.
+    const bool wide =
+        rows > 32 && sizeof(typename WideBlock<T>::Shared) + sizeof(ScheduleScratch) <= max_shared_bytes();
+    kernels.push_back(wide ? portable<WideBlock<T>, T>(1, {3, 6}) : portable<NarrowBlock<T>, T>(2, {2, 3}));
+  }
+  kernels.push_back(portable<GeneralBlock<T>, T>(2, {2, 3}));
+  return kernels;
+}
+
+// How many blocks read the same keys at the same time. It should divide each sequence's row blocks.
+int count_lanes(std::int64_t tokens, std::int64_t heads, std::int64_t sequences, int block_rows) {
+  std::int64_t lanes = ceil_div((tokens % sequences == 0 ? tokens / sequences : 1) * heads, block_rows);
+  while (lanes > 4 && lanes % 2 == 0) lanes /= 2;
+  return int(lesser(lanes, 8));
+}
+
+// The grid and the workspace of a launch.
+template <class T>
+class Launch {
+ public:
+  Launch(const kassay_call* call, const Kernel<T>& kernel, const Results& to, bool is_split)
+      : call_(call), kernel_(kernel) {
+    const auto indices = [&](const char* name) { return view<const std::int32_t, 1>(call, name); };
+    a_.q = view<const T, 3>(call, "q");
+    a_.kv = view<const T, 4>(call, "kv");
+    a_.page_indices = indices("kv_page_indices");
+    a_.to = to;
+    a_.scale_log2 = float(parameter(call, "softmax_scale") * kLog2E);
+    a_.heads = s_.heads = Divisor(a_.q.shape[1]);
+    a_.page_size = Divisor(a_.kv.shape[1]);
+    s_.qo_indptr = indices("qo_indptr");
+    s_.kv_indptr = indices("kv_indptr");
+    s_.last_page_lens = indices("kv_last_page_lens");
+    s_.page_size = a_.page_size.value();
+    s_.causal = parameter(call, "causal") != 0;
+    s_.block_rows = kernel.rows;
+    s_.tile = Divisor(kernel.tile);
+    s_.costs = kernel.costs;
+    const std::int64_t splits = to.out.shape[1];
+    s_.splits = Divisor(splits);
+    if (is_split && !parameter_is(call, "partition", "any")) {
+      s_.tile = Divisor(std::int64_t(lesser(parameter(call, "tile"), kMostKeys)));
+      s_.interleaved = parameter_is(call, "partition", "interleaved");
+    }
+    if (s_.interleaved)
+      a_.interleaving = s_.interleaving = {Divisor(lesser(splits * s_.tile.value(), kMostKeys)), s_.tile};
+    if (is_split || !balance()) {
+      blocks_ = row_blocks(kernel.rows) * splits;
+      s_.works = take<Work>(blocks_);
+    }
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const { return taken_; }
+
+  [[nodiscard]] kassay_status run() const {
+    const kassay_status status = kernel_.start(call_, blocks_, a_, s_);
+    if (status != KASSAY_OK || s_.cuts == nullptr) return status;
+    return launch_join(call_, {s_.cuts, s_.lanes.value(), a_.heads, a_.partials, a_.to}, int(blocks_));
+  }
+
+ private:
+  [[nodiscard]] std::int64_t sequences() const { return s_.last_page_lens.shape[0]; }
+  // At most.
+  [[nodiscard]] std::int64_t row_blocks(int rows) const {
+    return first_row_block(sequences(), a_.q.shape[0], s_.heads.value(), rows);
+  }
+
+  template <class Item>
+  Item* take(std::int64_t count) {
+    const std::size_t offset = taken_;
+    taken_ += ceil_div(count * sizeof(Item), 256) * 256;
+    return call_->workspace == nullptr
+               ? nullptr
+               : reinterpret_cast<Item*>(static_cast<char*>(call_->workspace) + offset);
+  }
+
+  // Not if nothing is worth cutting. Nor for long prompts, whose many blocks the device balances as they end.
+  bool balance() {
+    const int room = multiprocessor_count() * kernel_.per_multiprocessor;
+    const std::int64_t tiles = ceil_div(a_.page_indices.shape[0] * s_.page_size, kernel_.tile);
+    if (tiles <= s_.costs.start || row_blocks(kernel_.rows) >= greater(32 * sequences(), 4 * room))
+      return false;
+    const int lanes = lesser(count_lanes(a_.q.shape[0], a_.q.shape[1], sequences(), kernel_.rows), room);
+    const std::int64_t units = row_blocks(lanes * kernel_.rows),
+                       longest_line = units * (tiles + s_.costs.start);
+    if (longest_line >= kLongestLine) return false;
+    const std::int64_t shares = lesser(room / lanes, longest_line);
+    blocks_ = shares * lanes;
+    s_.lanes = Divisor(lanes);
+    s_.shares = Divisor(shares);
+    s_.unit_rows = Divisor(std::int64_t{lanes} * kernel_.rows);
+    s_.lane_works = int(units + shares);
+    s_.works = take<Work>(std::int64_t{lanes} * s_.lane_works);
+    s_.cuts = take<Cut>(blocks_);
+    const int width = int(ceil_div(greater(a_.to.out.shape[3], 1), Partials::kColumns)) * Partials::kColumns;
+    const std::int64_t rows = 2 * blocks_ * kernel_.rows;
+    a_.partials = {take<float>(rows * width), take<float>(rows), kernel_.rows, width};
+    return true;
+  }
+
+  const kassay_call* call_;
+  Kernel<T> kernel_;
+  Attention<T> a_{};
+  Schedule s_{};
+  std::int64_t blocks_ = 0;
+  std::size_t taken_ = 0;
+};
+
+// Returns use(the possible launches).
+template <class Use>
+kassay_status with_launches(const kassay_call* call, Use use) {
   const kassay_tensor& q = tensor(call, "q");
   if (q.shape[0] * q.shape[1] * tensor(call, "kv_last_page_lens").shape[0] == 0) return KASSAY_OK;
+  const bool is_split = kassay_find_tensor(call, "split_out") != nullptr;
+  const Results to = is_split ? split_results(call, "lse_base") : final_results(call);
   return dispatch<F16, Bf16>(call, q.dtype, [&]<class T>(T) {
-    const auto indices = [&](const char* name) { return view<const std::int32_t, 1>(call, name); };
-    const Attention<T> a{view<const T, 3>(call, "q"),
-                         view<const T, 4>(call, "kv"),
-                         indices("qo_indptr"),
-                         indices("kv_indptr"),
-                         indices("kv_page_indices"),
-                         indices("kv_last_page_lens"),
-                         to,
-                         float(parameter(call, "softmax_scale") * kLog2E),
-                         parameter(call, "causal") != 0,
-                         interleaved,
-                         int(lesser(partition_tile, kMostKeys))};
-    if (!is_full_width(call) || !is_aligned(a.kv.data, 16)) return launch_blocks<GeneralBlock<T>>(call, a);
-#ifdef KASSAY_TARGET_CUDA
-    if (has_many_rows(call) && suits_hopper(a))
-      return launch_blocks<HopperBlock<T>>(call, a, attend_on_hopper<T>);
-#endif
-    return suits_wide_blocks(call) ? launch_blocks<WideBlock<T>>(call, a)
-                                   : launch_blocks<NarrowBlock<T>>(call, a);
+    std::vector<Launch<T>> launches;
+    for (const Kernel<T>& kernel : kernels_for<T>(call, tensor(call, is_split ? "split_out" : "out")))
+      launches.emplace_back(call, kernel, to, is_split);
+    return use(launches);
   });
 }
 
-kassay_status check_shapes(const kassay_call* call, kassay_plan* /*plan*/) {
-  const kassay_tensor& kv = tensor(call, "kv");
+kassay_status plan(const kassay_call* call, kassay_plan* plan) {
+  const kassay_tensor &q = tensor(call, "q"), &kv = tensor(call, "kv");
   if (kv.shape[3] > kMostDepth || parameter(call, "v_dim") > kMostValues) {
     return decline(call, "D is above 576 or Dv is above 512");
   }
-  if (tensor(call, "kv_page_indices").shape[0] * kv.shape[1] >= kMostKeys)
-    return decline(call, "there are 2^30 keys or more");
+  if (tensor(call, "kv_page_indices").shape[0] * kv.shape[1] >= kMostKeys ||
+      q.shape[0] * q.shape[1] >= kMostRows)
+    return decline(call, "there are 2^30 keys or rows of q, or more");
   for (const char* name : {"q", "kv", "out", "split_out"}) {
     const kassay_tensor* found = kassay_find_tensor(call, name);
     if (found != nullptr && !has_unit_inner_stride(*found)) return decline(call, "the inner stride is not 1");
   }
-  return KASSAY_OK;
+  return with_launches(call, [&](const auto& launches) {
+    for (const auto& launch : launches)
+      plan->workspace_bytes = greater(plan->workspace_bytes, launch.workspace_bytes());
+    return KASSAY_OK;
+  });
 }
 
-// As many as fill the device once, while each still has a few tiles.
-std::int64_t choose_splits(const kassay_call* call) {
-  constexpr std::int64_t kFewestKeys = 4 * kKeys, kMostSplits = 128;
-  const kassay_tensor& q = tensor(call, "q");
-  const std::int64_t sequences = greater(tensor(call, "kv_last_page_lens").shape[0], 1);
-  const bool wide = is_full_width(call) && suits_wide_blocks(call);
-  const std::int64_t blocks =
-      greater(ceil_div(q.shape[0] * q.shape[1], wide ? WideBlock<F16>::kRows : kTile), sequences);
-  const std::int64_t room = multiprocessor_count() * (wide ? 1 : 2);
-  const std::int64_t keys =
-      tensor(call, "kv_page_indices").shape[0] * tensor(call, "kv").shape[1] / sequences;
-  return greater(lesser(lesser(room / blocks, ceil_div(keys, kFewestKeys)), kMostSplits), 1);
+kassay_status run(const kassay_call* call) {
+  return with_launches(call, [](const auto& launches) { return launches.front().run(); });
 }
 
-// Dense f32 partials in the workspace: the values, then the LSEs.
-Results workspace_results(const kassay_call* call, std::int64_t splits) {
-  const kassay_tensor& out = tensor(call, "out");
-  const std::int64_t tokens = out.shape[0], heads = out.shape[1], width = out.shape[2];
-  auto* values = static_cast<float*>(call->workspace);
-  return {{values, {tokens, splits, heads, width}, {splits * heads * width, heads * width, width, 1}},
-          KASSAY_F32,
-          {values + tokens * splits * heads * width, {tokens, splits, heads}, {splits * heads, heads, 1}},
-          1.0F,
-          -INFINITY};
-}
-
-kassay_status plan_whole(const kassay_call* call, kassay_plan* plan) {
-  const kassay_tensor& out = tensor(call, "out");
-  const std::int64_t splits = choose_splits(call);
-  if (splits > 1)
-    plan->workspace_bytes = sizeof(float) * out.shape[0] * splits * out.shape[1] * (out.shape[2] + 1);
-  return check_shapes(call, plan);
-}
-
-kassay_status run_whole(const kassay_call* call) {
-  const std::int64_t splits = choose_splits(call);
-  if (splits == 1) return launch_attention(call, final_results(call), false, kKeys);
-  const Results partials = workspace_results(call, splits);
-  if (const kassay_status status = launch_attention(call, partials, false, kKeys); status != KASSAY_OK)
-    return status;
-  const auto qo_indptr = view<const std::int32_t, 1>(call, "qo_indptr");
-  return launch_merge(call, {partials, final_results(call), {}, qo_indptr.at(qo_indptr.shape[0] - 1)});
-}
-
-kassay_status run_split(const kassay_call* call) {
-  const double tile = parameter_is(call, "partition", "any") ? kKeys : parameter(call, "tile");
-  return launch_attention(call, split_results(call, "lse_base"),
-                          parameter_is(call, "partition", "interleaved"), tile);
-}
-
-constexpr kassay_kernel kernel_for(const char* op, decltype(kassay_kernel::run) run,
-                                   decltype(kassay_kernel::plan) plan) {
+constexpr kassay_kernel kernel_for(const char* op) {
   return {.op = op, .run = run, .plan = plan, .convention = "round-weights", .flags = KASSAY_CAPTURABLE};
 }
 
-const Registration kDecode(kernel_for("mla_decode", run_whole, plan_whole));
-const Registration kPrefill(kernel_for("mla_prefill", run_whole, plan_whole));
-const Registration kSplit(kernel_for("mla_decode_split", run_split, check_shapes));
+const Registration kDecode(kernel_for("mla_decode"));
+const Registration kPrefill(kernel_for("mla_prefill"));
+const Registration kSplit(kernel_for("mla_decode_split"));
 
 }  // namespace
 }  // namespace kassay::kernels::mla

@@ -1,4 +1,4 @@
-// Attention for a block of rows over one split's keys, with an online softmax.
+// Attention for a block of rows over some of their keys, with an online softmax.
 //
 // A row of the cache is both K and V, so each tile of keys is copied to shared memory once, while the tile
 // before it is in use. Four waves share a set of rows. For Q·Kᵀ each has a quarter of the depth, so that its
@@ -35,17 +35,16 @@ class AttentionBlock {
       : a_(a), work_(work), shared_(*dynamic_shared<Shared>()) {}
 
   __device__ __forceinline__ void run() {
-    visible_ = work_.visible(softmax_row());
-    key_count_ = work_.visible(work_.rows - 1);
-    if (key_count_ > 0) {
+    visible_ = softmax_row() < work_.rows ? a_.visible(work_, softmax_row()) : 0;
+    if (work_.key_count > 0) {
       find_pages(0);
       load_queries();
       copy_keys(0);
     }
-    for (int first = 0; first < key_count_; first += kKeys) {
+    for (int first = 0; first < work_.key_count; first += kKeys) {
       wait_copies();
       __syncthreads();
-      if (first + kKeys < key_count_) copy_keys(first + kKeys);
+      if (first + kKeys < work_.key_count) copy_keys(first + kKeys);
       const T* tile = shared_.keys[first % (2 * kKeys)];
       score(tile);
       __syncthreads();
@@ -92,7 +91,7 @@ class AttentionBlock {
     for (int set = 0; set < kSets; ++set) {
       for (int i = int(threadIdx.x) / kCopyLanes; i < kSetRows; i += kCopyRows) {
         const int row = lesser(set * kSetRows + i, work_.rows - 1);
-        copy_row(shared_.keys[i], a_.q.at(work_.token(row), work_.head(row)), true);
+        copy_row(shared_.keys[i], a_.query(work_, row), true);
       }
       commit_copies();
       wait_copies();
@@ -115,7 +114,7 @@ class AttentionBlock {
 #pragma unroll
     for (int pass = 0; pass < kCopyPasses; ++pass) {
       const int number = first + pass * kCopyRows + int(threadIdx.x) / kCopyLanes;
-      places_[pass] = work_.find_key(a_, lesser(number, key_count_ - 1));
+      places_[pass] = a_.find_key(work_.first_entry, work_.keys.first, lesser(number, work_.key_count - 1));
     }
   }
 
@@ -130,10 +129,10 @@ class AttentionBlock {
 #pragma unroll
         for (int column = 0; column < kMostDepth; column += kCopyLanes * kPack) {
           if (column + lane_column < kMostDepth)
-            copy_async(to + column + lane_column, from + column + lane_column, number < key_count_);
+            copy_async(to + column + lane_column, from + column + lane_column, number < work_.key_count);
         }
       } else {
-        copy_row(to, from, number < key_count_);
+        copy_row(to, from, number < work_.key_count);
       }
     }
     commit_copies();
@@ -240,7 +239,7 @@ class AttentionBlock {
     __syncthreads();
     if (threadIdx.x % kRowLanes == 0) {
       shared_.row_factor[row] = sum == 0 ? 0.0F : 1.0F / sum;
-      work_.store_lse(a_.to, row, top_, sum);
+      a_.store_lse(work_, row, top_, sum);
     }
     __syncthreads();
     scale_rows();
@@ -261,11 +260,10 @@ class AttentionBlock {
       }
       __syncthreads();
       if (const int i = int(threadIdx.x) / kLanes; first + i < work_.rows) {
-        const std::int64_t offset =
-            a_.to.out.offset(work_.token(first + i), work_.split, work_.head(first + i));
+        const RowPlace to = a_.result(work_, first + i);
         for (int column = int(threadIdx.x) % kLanes * kFloats; column < values();
              column += kLanes * kFloats) {
-          store_floats(a_.to.dtype, a_.to.out.data, offset + column,
+          store_floats(to.dtype, to.data, to.offset + column,
                        load_pack<kFloats>(staged + i * kStride + column), values() - column);
         }
       }
@@ -274,9 +272,8 @@ class AttentionBlock {
   }
 
   const Attention<T>& a_;
-  const Work& work_;
+  const Work work_;
   Shared& shared_;
-  int key_count_ = 0;  // that any row of the block sees
   KeyPlace places_[kCopyPasses] = {};
   FragmentA<T> q_[kRowTiles][kDepthSteps] = {};
   Accumulator out_[kRowTiles][kValueSteps] = {};

@@ -8,6 +8,11 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kColumns = 8;
 
+struct Merge {
+  Results from, to;
+  View<const std::int32_t, 1> valid_splits;  // Its data may be null.
+};
+
 __global__ void __launch_bounds__(kThreads) merge_splits(Merge merge, unsigned packs) {
   const Results& from = merge.from;
   const Results& to = merge.to;
@@ -15,7 +20,7 @@ __global__ void __launch_bounds__(kThreads) merge_splits(Merge merge, unsigned p
   const std::int64_t thread = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const std::int64_t row = thread / packs, column = thread % packs * kColumns;
   const std::int64_t token = row / heads, head = row % heads;
-  if (token >= (merge.token_count != nullptr ? *merge.token_count : from.out.shape[0])) return;
+  if (token >= from.out.shape[0]) return;
   const int splits =
       merge.valid_splits.data != nullptr ? *merge.valid_splits.at(token) : int(from.out.shape[1]);
   const auto lse_of = [&](int split) {
@@ -55,20 +60,16 @@ kassay_status run(const kassay_call* call) {
   if (!has_unit_inner_stride(tensor(call, "split_out")) || !has_unit_inner_stride(tensor(call, "out"))) {
     return decline(call, "the inner stride is not 1");
   }
-  return launch_merge(call, {split_results(call, "split_lse_base"), final_results(call),
-                             view<const std::int32_t, 1>(call, "valid_splits"), nullptr});
-}
-
-const Registration kMerge(
-    {.op = "mla_merge", .run = run, .convention = "round-once", .flags = KASSAY_CAPTURABLE});
-
-}  // namespace
-
-kassay_status launch_merge(const kassay_call* call, const Merge& merge) {
+  const Merge merge{split_results(call, "split_lse_base"), final_results(call),
+                    view<const std::int32_t, 1>(call, "valid_splits")};
   const auto& shape = merge.from.out.shape;
   const std::int64_t rows = shape[0] * shape[2], packs = greater(ceil_div(shape[3], kColumns), 1);
   if (rows == 0) return KASSAY_OK;
   return launch(call, merge_splits, ceil_div(rows * packs, kThreads), kThreads, 0, merge, unsigned(packs));
 }
 
+const Registration kMerge(
+    {.op = "mla_merge", .run = run, .convention = "round-once", .flags = KASSAY_CAPTURABLE});
+
+}  // namespace
 }  // namespace kassay::kernels::mla

@@ -1,7 +1,7 @@
 // Where attention results go, or come from: the final outputs, or one partial result for each split.
 #pragma once
 
-#include "kassay/device/kernels/kernel.h"
+#include "kassay/device/kernels/mla/divisor.h"
 
 namespace kassay::kernels::mla {
 
@@ -39,12 +39,30 @@ inline Results split_results(const kassay_call* call, const char* base) {
           view<float, 3>(call, "split_lse"), per_log2(call, base), empty_mark(call, "empty_split")};
 }
 
-struct Merge {
-  Results from, to;
-  View<const std::int32_t, 1> valid_splits;  // Its data may be null.
-  const std::int32_t* token_count;           // on the device; null for all tokens
+// Dense f32 results for some of a unit's keys (schedule.h), with LSEs in base 2. A block's slot is its own
+// number if it continues a unit, and that plus the number of blocks if it opens one.
+struct Partials {
+  static constexpr int kColumns = 4;  // `width` is a multiple of this.
+  float *values, *lses;
+  int rows, width;  // of a slot
+
+  __device__ int row(int slot, int index) const { return slot * rows + index; }
 };
 
-kassay_status launch_merge(const kassay_call* call, const Merge& merge);
+// The unit that a block continues. It has no rows if there is none.
+struct alignas(16) Cut {
+  int first_row, rows;
+  int piece, pieces;
+};
+
+struct Join {
+  const Cut* cuts;  // for each block
+  int lanes;
+  Divisor heads;
+  Partials partials;
+  Results to;
+};
+
+kassay_status launch_join(const kassay_call* call, const Join& join, int blocks);
 
 }  // namespace kassay::kernels::mla
