@@ -1,5 +1,6 @@
 """The ops as users write them in PyTorch. Each takes the inputs of a benchmark case, and computes in `wide`."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -160,7 +161,7 @@ def formula_for(op: str) -> Formula | None:
         return partial(unary, FUNCTIONS[op])
     if op.removesuffix("_and_mul") in FUNCTIONS:
         return partial(gated, FUNCTIONS[op.removesuffix("_and_mul")])
-    if "rmsnorm" in op and not op.startswith(("all_reduce", "gated")):
+    if re.fullmatch("(add_|head_)?rmsnorm(_dynamicquant|_smoothquant)?", op):
         return norm
     others: dict[str, Formula] = {
         "scaled_silu_and_mul": scaled_gated,

@@ -1,18 +1,22 @@
-"""The built-in kernels beside PyTorch eager, torch.compile, Liger and mamba_ssm, on one GPU."""
+"""The built-in kernels beside PyTorch, Liger, mamba_ssm and FlashMLA, on one GPU."""
 
 import json
+import math
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ssm
 import torch
+from attention import attention_peers
 from formulas import codes_of, formula_for
-from triton.testing import do_bench
+from gemm import gemm_peers
+from mla import mla_peers
 
 import kassay
 
@@ -26,7 +30,6 @@ def row_wise_peers(case: kassay.Case, given: dict[str, Any]) -> Peers:
     formula = formula_for(case.op)
     if formula is None:
         return {}
-    torch.compiler.reset()
     compiled = torch.compile(formula, dynamic=False)
     peers: Peers = {
         "eager": partial(formula, torch.bfloat16, codes=codes_of(case), **given),
@@ -42,17 +45,42 @@ def row_wise_peers(case: kassay.Case, given: dict[str, Any]) -> Peers:
     return peers
 
 
-def time_peers(case: kassay.Case) -> dict[str, float]:
-    """Seconds, by peer. No package on PyPI has a paged MLA kernel that runs without a build of its own."""
-    if case.op.startswith("mla"):
-        return {}
-    given = case.inputs(device="cuda") | case.parameters
-    peers = ssm.peers(case, given) if case.op.startswith("ssm") else row_wise_peers(case, given)
-    return {name: do_bench(peer, return_mode="median") / 1e3 for name, peer in peers.items()}
+FAMILY_PEERS = {"gemm": gemm_peers, "attention": attention_peers, "mla": mla_peers, "ssm": ssm.peers}
 
 
-def kernel_rows(verify: str) -> Iterator[list[str]]:
-    command = [verify, "bench", "--op", "activation,norm,mla,ssm", "--json", "-"]
+def seconds_each(calls: Sequence[Callable[[], object]]) -> float:
+    """As `verify bench` does it: about 4 ms of calls wait behind a pause, so that launch time stays out."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    rounds, pause, samples = 1, 0.0, []
+    for _ in range(3 + 15):
+        torch.cuda._sleep(int((2e-3 + pause) * 2e9))  # In cycles.
+        began = time.perf_counter()
+        start.record()
+        for call in [*calls] * rounds:
+            call()
+        end.record()
+        round_on_host = (time.perf_counter() - began) / rounds
+        end.synchronize()
+        samples.append(start.elapsed_time(end) / 1e3 / (rounds * len(calls)))
+        rounds = math.ceil(min(4e-3 / samples[-1], 128) / len(calls))
+        pause = min(1.5 * round_on_host * rounds, 0.1)
+    return statistics.median(samples[3:])
+
+
+def time_peers(case: kassay.Case, size: float) -> dict[str, float]:
+    """Seconds, by peer. The inputs rotate through more memory than the caches hold."""
+    torch.compiler.reset()
+    peers_for = FAMILY_PEERS.get(case.op.split("_")[0], row_wise_peers)
+    inputs = case.inputs(device="cuda")
+    copies = [
+        peers_for(case, {name: tensor.clone() for name, tensor in inputs.items()} | case.parameters)
+        for _ in range(min(math.ceil(2**29 / size), 64))
+    ]
+    return {name: seconds_each([peers[name] for peers in copies]) for name in copies[0]}
+
+
+def kernel_rows(verify: str, ops: str) -> Iterator[list[str]]:
+    command = [verify, "bench", "--op", ops, "--json", "-"]
     report = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     yield [f"Case, on an {report['device']['model']}", "Time", "Of copy", "TFLOP/s", "Best peer", "Speed-up"]
     for result in report["cases"]:
@@ -60,12 +88,12 @@ def kernel_rows(verify: str) -> Iterator[list[str]]:
         ours = statistics.median(timing["seconds"])
         row = [
             f"`{result['id'].removesuffix('/normal')}`",
-            f"{ours * 1e6:.0f} µs",
+            f"{ours * 1e6:.1f} µs",
             f"{timing['share_of_copy']:.2f}",
         ]
         row.append(f"{timing['tflop_per_s']:.0f}" if timing["flops"] else "")
-        if peers := time_peers(kassay.Case(result["id"])):
+        if peers := time_peers(kassay.Case(result["id"]), timing["bytes"]):
             best = min(peers, key=lambda name: peers[name])
-            yield [*row, f"{best}, {peers[best] * 1e6:.0f} µs", f"{peers[best] / ours:.2f}x"]
+            yield [*row, f"{best}, {peers[best] * 1e6:.1f} µs", f"{peers[best] / ours:.2f}x"]
         else:
             yield [*row, "", ""]

@@ -1,6 +1,6 @@
 """Prints the tables of docs/performance.md.
 
-pip install . torch liger-kernel einops, and mamba-ssm for its Triton kernels; then
+pip install . torch liger-kernel einops, and mamba-ssm for its Triton kernels, and FlashMLA if you have it; then
 python benchmarks/run.py [verdicts] [products] [references] [scaling] [suite] [kernels]
 """
 
@@ -22,10 +22,10 @@ def suite_rows(verify: str) -> Rows:
     yield ["`verify --op all`", summary, f"{time.perf_counter() - start:.0f} s"]
 
 
-def kernel_rows(verify: str) -> Rows:
+def kernel_rows(verify: str, ops: str) -> Rows:
     import kernels  # The other tables need no GPU packages.
 
-    return kernels.kernel_rows(verify)
+    return kernels.kernel_rows(verify, ops)
 
 
 def print_table(rows: Rows) -> None:
@@ -43,13 +43,14 @@ def main() -> None:
         "references": lambda _: references.reference_rows(),
         "scaling": lambda _: verdicts.scaling_rows(),
         "suite": suite_rows,
-        "kernels": kernel_rows,
+        "kernels": lambda verify: kernel_rows(verify, arguments.op),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"{', '.join(tables)}; all by default")
     parser.add_argument(
         "--verify", default="build/bin/verify", help="the program, built with the CUDA kernels"
     )
+    parser.add_argument("--op", default="all", help="the kernels to time, as verify takes them")
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")
