@@ -1,4 +1,4 @@
-// For Hopper kernels whose warpgroups have different jobs: their registers, and how they wait for each other.
+// For Hopper kernels whose warpgroups have different jobs: their registers, waits and launch.
 #pragma once
 
 #include "kassay/device/kernels/wgmma.h"
@@ -36,21 +36,26 @@ struct Barrier {
 // In shared memory. Tells when other threads' copies have landed, in rounds of alternating parity.
 class Delivery {
  public:
+  // In each round, each of these threads sends its copies or none. It counts twice, since the arrival that
+  // follows a copy does not order what else the thread did.
   __device__ __forceinline__ void expect_from(int threads) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(threads) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(2 * threads) : "memory");
     publish_shared();
   }
-  // A round ends when each has arrived, and what they added before that has landed.
-  __device__ __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  __device__ __forceinline__ void send_copies() {
+    asm volatile(
+        "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0]; mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(
+            address())
+        : "memory");
   }
-  // From the copy engine.
+  __device__ __forceinline__ void send_none() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], 2;" ::"r"(address()) : "memory");
+  }
+  // Before the thread sends: the round also waits for these from the copy engine.
   __device__ __forceinline__ void add_bytes(unsigned bytes) {
     asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
-  __device__ __forceinline__ void add_my_copies() {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
-  }
+
   __device__ __forceinline__ bool has_landed(int parity) const {
     int landed;
     asm volatile(
@@ -73,6 +78,24 @@ class Delivery {
  private:
   std::uint64_t state_;
 };
+
+// As launch_overlapped, for an even number of blocks. Each two are a cluster, and so are on the same side of
+// the L2 cache.
+template <class... Parameters>
+kassay_status launch_in_pairs(const kassay_call* call, void (*kernel)(Parameters...), Extent grid,
+                              Extent block, std::size_t shared_bytes,
+                              std::type_identity_t<Parameters>... arguments) {
+  gpu::detail::prepare(kernel, shared_bytes);
+  cudaLaunchAttribute how[2] = {};
+  how[0].id = cudaLaunchAttributeClusterDimension;
+  how[0].val.clusterDim = {2, 1, 1};
+  how[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  how[1].val.programmaticStreamSerializationAllowed = CUDART_VERSION >= 12030;
+  const cudaLaunchConfig_t config{
+      grid.size, block.size, shared_bytes, static_cast<cudaStream_t>(call->stream), how, 2};
+  cudaLaunchKernelEx(&config, kernel, arguments...);
+  return gpu::detail::launch_status(call);
+}
 
 }  // namespace kassay::kernels::wgmma
 

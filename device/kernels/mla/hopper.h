@@ -349,8 +349,12 @@ __global__ void __launch_bounds__(wgmma::block_bound(kThreads), 1)
 template <class T>
 kassay_status start(const kassay_call* call, std::int64_t blocks, const Attention<T>& a,
                     const Schedule& schedule) {
-  return launch_overlapped(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule,
-                           sources_for(a, schedule));
+  // Neighbouring lanes read the same keys.
+  const bool pairs = schedule.cuts != nullptr && schedule.lanes.value() % 2 == 0;
+  const Sources sources = sources_for(a, schedule);
+  return pairs
+             ? wgmma::launch_in_pairs(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources)
+             : launch_overlapped(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources);
 }
 
 }  // namespace kassay::kernels::mla::hopper

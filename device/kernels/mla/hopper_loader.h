@@ -46,17 +46,16 @@ class Loader {
     if (threadIdx.x >= kWaveSize && first_ != kQueries && sources_.keys.usable() &&
         first_ + 2 * kSide <= key_count_) {
       first_ += kSide;
-      return delivery.arrive();
+      return delivery.send_none();
     }
     if (first_ != kQueries) {
       fill_keys(stage, delivery);
     } else if (left_.begin < left_.end) {
       fill_queries(stage, delivery);
     } else {
-      if (left_.begin++ == left_.end) delivery.arrive();
+      if (left_.begin++ == left_.end) delivery.send_none();
       return;
     }
-    delivery.arrive();
     first_ += kSide;
     if (first_ > 0 && first_ >= key_count_) {
       first_ = kQueries;
@@ -91,11 +90,13 @@ class Loader {
 #pragma unroll 1
       for (int pass = 0; pass < kPasses; ++pass)
         copy_row(stage, pass, a_.query(work, row(pass)), row(pass) < work.rows);
-      delivery.add_my_copies();
-    } else if (threadIdx.x == 0) {
+      return delivery.send_copies();
+    }
+    if (threadIdx.x == 0) {
       delivery.add_bytes(kPanels * sizeof(Panel));
       sources_.queries.copy(stage, 0, work.first_row, delivery, true);
     }
+    delivery.send_none();
   }
 
   __device__ bool is_box() const { return sources_.keys.usable() && first_ + kSide <= key_count_; }
@@ -106,11 +107,13 @@ class Loader {
       for (int pass = 0; pass < kPasses; ++pass)
         copy_row(stage, pass, a_.kv.at(places_[pass].page, places_[pass].slot),
                  first_ + row(pass) < key_count_);
-      delivery.add_my_copies();
-    } else if (threadIdx.x == 0) {
+      return delivery.send_copies();
+    }
+    if (threadIdx.x == 0) {
       delivery.add_bytes(kPanels * sizeof(Panel));
       sources_.keys.copy(stage, places_[0].page, places_[0].slot, delivery, sources_.keys_once);
     }
+    delivery.send_none();
   }
 
   // A tile ahead of the copy, so that the copy does not wait for the page table.
