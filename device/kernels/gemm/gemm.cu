@@ -206,19 +206,33 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
   if (has_results) totals.store(p, a, b, dynamic_shared<Patch>()[wave_id()]);
 }
 
+// What a tiling needs of shared memory, and how many stages of it the device has room for.
+template <class T, class Shape>
+struct Ring {
+  int chunks;
+  std::size_t stage_bytes;
+  int stages;
+
+  explicit Ring(const Problem& p)
+      : chunks(sizeof(T) == 1 ? static_cast<int>(ceil_div(Stage<T, Shape>::kStep, p.span)) : 0),
+        stage_bytes(sizeof(Stage<T, Shape>) + sizeof(float) * chunks * Shape::kLines),
+        stages(static_cast<int>(lesser(max_shared_bytes() / stage_bytes, std::size_t{kMostStages}))) {}
+};
+
 template <class T, class Shape, bool kBlocks>
 kassay_status launch_tiles(const kassay_call* call, const Problem& p) {
-  const int chunks = sizeof(T) == 1 ? static_cast<int>(ceil_div(Stage<T, Shape>::kStep, p.span)) : 0;
-  const std::size_t bytes = sizeof(Stage<T, Shape>) + sizeof(float) * chunks * Shape::kLines;
-  const int stages = static_cast<int>(lesser(max_shared_bytes() / bytes, std::size_t{kMostStages}));
+  const Ring<T, Shape> ring(p);
+  if (ring.stages < 2) return decline(call, "the device has too little shared memory");
   const Index bands = p.most_bands(Shape::kRows), across = ceil_div(p.n, Shape::kColumns);
-  return launch(call, multiply_in_tiles<T, Shape, kBlocks>, bands * across, Shape::kThreads, stages * bytes,
-                p, bands, across, stages, chunks);
+  return launch(call, multiply_in_tiles<T, Shape, kBlocks>, bands * across, Shape::kThreads,
+                ring.stages * ring.stage_bytes, p, bands, across, ring.stages, ring.chunks);
 }
 
 template <class T, bool kBlocks = false>
 kassay_status choose_tiles(const kassay_call* call, const Problem& p) {
-  if (lesser(p.m / p.experts, p.n) <= kFewRows) return launch_tiles<T, Small, kBlocks>(call, p);
+  // Its long steps hold many short blocks' scales, which may not fit twice.
+  if (lesser(p.m / p.experts, p.n) <= kFewRows && Ring<T, Small>(p).stages >= 2)
+    return launch_tiles<T, Small, kBlocks>(call, p);
   return launch_tiles<T, std::conditional_t<kBlocks, LargeWithBlocks, Large>, kBlocks>(call, p);
 }
 
