@@ -50,7 +50,11 @@ def main() -> None:
     parser.add_argument(
         "--verify", default="build/bin/verify", help="the program, built with the CUDA kernels"
     )
-    parser.add_argument("--op", default="all", help="the kernels to time, as verify takes them")
+    parser.add_argument(
+        "--op",
+        default="activation,norm,quant,gemm,attention,mla,ssm,layer",
+        help="the kernels to time, as verify takes them",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")
