@@ -44,11 +44,8 @@ inline AnyMatrix any_matrix(const kassay_call* call, const char* name) {
 // Whether every run of `elements` in the tensor's last axis can move in aligned packs. An absent one can.
 inline bool has_aligned_runs(const kassay_call* call, const char* name, int elements) {
   const kassay_tensor* t = kassay_find_tensor(call, name);
-  if (t == nullptr) return true;
-  bool aligned =
-      is_aligned(t->data, 16) && has_unit_inner_stride(*t) && t->shape[t->ndim - 1] % elements == 0;
-  for (int axis = 0; axis + 1 < t->ndim; ++axis) aligned = aligned && t->strides[axis] % elements == 0;
-  return aligned;
+  return t == nullptr || (has_aligned_rows(*t, elements) && has_unit_inner_stride(*t) &&
+                          t->shape[t->ndim - 1] % elements == 0);
 }
 
 }  // namespace kassay::kernels

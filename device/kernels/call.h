@@ -64,6 +64,14 @@ inline bool has_unit_inner_stride(const kassay_tensor& t) {
   return t.ndim == 0 || t.shape[t.ndim - 1] <= 1 || t.strides[t.ndim - 1] == 1;
 }
 
+// Whether each row starts on 16 bytes, and on a multiple of `elements`.
+inline bool has_aligned_rows(const kassay_tensor& t, int elements = 8) {
+  for (int axis = 0; axis + 1 < t.ndim; ++axis) {
+    if (t.shape[axis] > 1 && t.strides[axis] % elements != 0) return false;
+  }
+  return is_aligned(t.data, 16);
+}
+
 // A tensor as a kernel argument. Null data means that an optional tensor is absent.
 template <class T, int kRank>
 struct View {

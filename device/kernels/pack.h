@@ -126,8 +126,16 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack, Whole 
 template <class T, int N>
 __device__ __forceinline__ Pack<float, N> to_float(const Pack<T, N>& pack) {
   Pack<float, N> values;
+  if constexpr (std::is_same_v<T, Bf16> && N > 1) {
+    // One instruction each, where nvcc would take two for the upper half of a word.
+    const auto words = bit_cast<Pack<std::uint32_t, N / 2>>(pack);
 #pragma unroll
-  for (int i = 0; i < N; ++i) values.x[i] = gpu::to_float(pack.x[i]);
+    for (int i = 0; i < N; ++i)
+      values.x[i] = bit_cast<float>(i % 2 == 0 ? words.x[i / 2] << 16 : words.x[i / 2] & 0xFFFF0000U);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.x[i] = gpu::to_float(pack.x[i]);
+  }
   return values;
 }
 

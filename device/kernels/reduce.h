@@ -25,6 +25,13 @@ struct Max {
   }
 };
 
+struct Greatest {
+  __device__ int operator()(int a, int b) const { return a < b ? b : a; }
+};
+
+// A softmax subtracts it. A row that has seen no key has a maximum of -Inf, and -Inf - -Inf is NaN.
+__device__ __forceinline__ float base_of(float top) { return top == -INFINITY ? 0.0F : top; }
+
 // Over each run of `width` lanes, a power of two.
 __device__ __forceinline__ float wave_sum(float x, int width = kWaveSize) {
   return wave_reduce<Sum>(x, width);

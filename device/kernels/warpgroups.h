@@ -1,4 +1,4 @@
-// For Hopper kernels whose warpgroups have different jobs: their registers, waits and launch.
+// For Hopper kernels whose warpgroups have different jobs: their registers and waits.
 #pragma once
 
 #include "kassay/device/kernels/wgmma.h"
@@ -78,24 +78,6 @@ class Delivery {
  private:
   std::uint64_t state_;
 };
-
-// As launch_overlapped, for an even number of blocks. Each two are a cluster, and so are on the same side of
-// the L2 cache.
-template <class... Parameters>
-kassay_status launch_in_pairs(const kassay_call* call, void (*kernel)(Parameters...), Extent grid,
-                              Extent block, std::size_t shared_bytes,
-                              std::type_identity_t<Parameters>... arguments) {
-  gpu::detail::prepare(kernel, shared_bytes);
-  cudaLaunchAttribute how[2] = {};
-  how[0].id = cudaLaunchAttributeClusterDimension;
-  how[0].val.clusterDim = {2, 1, 1};
-  how[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  how[1].val.programmaticStreamSerializationAllowed = CUDART_VERSION >= 12030;
-  const cudaLaunchConfig_t config{
-      grid.size, block.size, shared_bytes, static_cast<cudaStream_t>(call->stream), how, 2};
-  cudaLaunchKernelEx(&config, kernel, arguments...);
-  return gpu::detail::launch_status(call);
-}
 
 }  // namespace kassay::kernels::wgmma
 

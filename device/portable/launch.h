@@ -104,18 +104,22 @@ kassay_status launch(const kassay_call* call, void (*kernel)(Parameters...), Ext
 #endif
 
 // As launch, but from sm_90 on the blocks may start before the stream's earlier kernels end, which hides the
-// time to launch. So each must call await_earlier_kernels before it touches global memory.
-template <class... Parameters>
+// time to launch. So each must call await_earlier_kernels before it touches global memory. Each kCluster
+// neighbouring blocks are then a cluster, and so are on one side of the L2 cache.
+template <unsigned kCluster = 1, class... Parameters>
 kassay_status launch_overlapped(const kassay_call* call, void (*kernel)(Parameters...), Extent grid,
                                 Extent block, std::size_t shared_bytes,
                                 std::type_identity_t<Parameters>... arguments) {
 #if defined(KASSAY_TARGET_CUDA) && CUDART_VERSION >= 12030  // Before that, a graph cannot hold such a launch.
   if (detail::prepare(kernel, shared_bytes).ptxVersion >= 90) {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{
-        grid.size, block.size, shared_bytes, static_cast<cudaStream_t>(call->stream), &early, 1};
+    cudaLaunchAttribute how[2] = {};
+    how[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    how[0].val.programmaticStreamSerializationAllowed = 1;
+    how[1].id = cudaLaunchAttributeClusterDimension;
+    how[1].val.clusterDim = {kCluster, 1, 1};
+    const cudaLaunchConfig_t config{grid.size,    block.size,
+                                    shared_bytes, static_cast<cudaStream_t>(call->stream),
+                                    how,          kCluster > 1 ? 2 : 1};
     cudaLaunchKernelEx(&config, kernel, arguments...);
     return detail::launch_status(call);
   }

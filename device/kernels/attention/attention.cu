@@ -160,13 +160,9 @@ Blocks choose_blocks(const kassay_call* call, const Attention& a) {
   return has_many_rows && a.k.dtype == dtype ? Blocks::kTall : Blocks::kShort;
 }
 
-bool has_aligned_rows(const kassay_call* call) {
+bool has_aligned_operands(const kassay_call* call) {
   for (const char* name : {"q", key_name(call), value_name(call), "out"}) {
-    const kassay_tensor& t = tensor(call, name);
-    if (!is_aligned(t.data, 16)) return false;
-    for (int axis = 0; axis + 1 < t.ndim; ++axis) {
-      if (t.strides[axis] % 8 != 0) return false;
-    }
+    if (!has_aligned_rows(tensor(call, name))) return false;
   }
   return true;
 }
@@ -202,7 +198,7 @@ kassay_status launch_blocks(const kassay_call* call, const Attention& a) {
 template <class T>
 kassay_status launch_attention(const kassay_call* call, const Attention& a) {
   if constexpr (sizeof(T) == 2) {
-    const Blocks kind = has_aligned_rows(call) ? choose_blocks(call, a) : Blocks::kGeneral;
+    const Blocks kind = has_aligned_operands(call) ? choose_blocks(call, a) : Blocks::kGeneral;
     const bool narrow = greater(a.k.width, a.v.width) <= kNarrow;
     if (kind == Blocks::kTall)
       return narrow ? launch_blocks<TallBlock<T, kNarrow>>(call, a)

@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMergeThreads) merge_two(Part a, Part b, Part 
   sync_wave();  // In place, every lane must have lse_a before one overwrites it.
   if (!has_row) return;
 
-  const float top = fmaxf(lse_a, lse_b), base = top == -INFINITY ? 0.0F : top, to_log2 = 1.0F / per_log2;
+  const float top = fmaxf(lse_a, lse_b), base = base_of(top), to_log2 = 1.0F / per_log2;
   const float weight_a = fast_exp2((lse_a - base) * to_log2), weight_b = fast_exp2((lse_b - base) * to_log2);
   const float total = weight_a + weight_b, reciprocal = total == 0 ? 0.0F : 1.0F / total;
   const int lane = int(threadIdx.x) % kMergeLanes;

@@ -15,9 +15,6 @@ struct KeyOffsets {
   std::int64_t k, v;
 };
 
-// Subtracted from scores. A row that has seen no key has a maximum of -Inf, and -Inf - -Inf is NaN.
-__device__ __forceinline__ float base_of(float top) { return top == -INFINITY ? 0.0F : top; }
-
 // Blocks are numbered along x, and splits along y.
 class Work {
  public:

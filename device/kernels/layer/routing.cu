@@ -83,10 +83,7 @@ __device__ __forceinline__ int ordered(float key) {
 #ifdef KASSAY_TARGET_CUDA
 __device__ __forceinline__ int largest_in_wave(int x) { return __reduce_max_sync(0xFFFFFFFFU, x); }
 #else
-struct Larger {
-  __device__ int operator()(int a, int b) const { return greater(a, b); }
-};
-__device__ __forceinline__ int largest_in_wave(int x) { return wave_reduce<Larger>(x); }
+__device__ __forceinline__ int largest_in_wave(int x) { return wave_reduce<Greatest>(x); }
 #endif
 
 // A team of lanes takes each group.

@@ -46,13 +46,6 @@ Kernel<T> portable(int per_multiprocessor, Costs costs) {
   return {start, Block::kRows, kKeys, per_multiprocessor, costs};
 }
 
-bool has_aligned_rows(const kassay_tensor& t) {
-  for (int axis = 0; axis + 1 < t.ndim; ++axis) {
-    if (t.shape[axis] > 1 && t.strides[axis] % 8 != 0) return false;
-  }
-  return is_aligned(t.data, 16);
-}
-
 // The best first. While planning there are no addresses, so a call may get any of them.
 template <class T>
 std::vector<Kernel<T>> kernels_for(const kassay_call* call, [[maybe_unused]] const kassay_tensor& out) {

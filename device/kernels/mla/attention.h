@@ -184,7 +184,7 @@ class AttentionBlock {
       top = fmaxf(top, x.x[i]);
     }
     top = wave_max(top, kRowLanes);
-    const float base = top == -INFINITY ? 0.0F : top;
+    const float base = base_of(top);
     const float factor = fast_exp2(top_ - base);
     top_ = top;
     sum_ *= factor;

@@ -157,7 +157,7 @@ class Scorer {
         // By each row's own scores: a row past the last may hold anything.
         const float high = wave_max(fmaxf(highest[half], top_[half]), 4);
         const float top = high - top_[half] <= kSlack ? top_[half] : high;
-        factor[half] = fast_exp2(top_[half] - base(top));
+        factor[half] = fast_exp2(top_[half] - base_of(top));
         top_[half] = top;
         sum_[half] *= factor[half];
       }
@@ -165,8 +165,6 @@ class Scorer {
     if (lane_id() % 4 < 2)
       shared_.factor[stage][Sums::row(lane_id() % 2)] = lane_id() % 2 == 0 ? factor[0] : factor[1];
   }
-
-  __device__ static float base(float top) { return top == -INFINITY ? 0.0F : top; }
 
   // Returns whether the next tile has landed.
   __device__ __forceinline__ bool weigh(const Sums& s, int stage) {
@@ -178,7 +176,7 @@ class Scorer {
       Pack<float, 8> weights;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        weights.x[i] = fast_exp2(s.x[8 * step + i] - base(top_[Sums::half(i)]));
+        weights.x[i] = fast_exp2(s.x[8 * step + i] - base_of(top_[Sums::half(i)]));
         sum_[Sums::half(i)] += weights.x[i];
       }
       shared_.stages[stage][kValuePanels].store(step, bit_cast<uint4>(from_float<T>(weights)));
@@ -352,9 +350,8 @@ kassay_status start(const kassay_call* call, std::int64_t blocks, const Attentio
   // Neighbouring lanes read the same keys.
   const bool pairs = schedule.cuts != nullptr && schedule.lanes.value() % 2 == 0;
   const Sources sources = sources_for(a, schedule);
-  return pairs
-             ? wgmma::launch_in_pairs(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources)
-             : launch_overlapped(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources);
+  return pairs ? launch_overlapped<2>(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources)
+               : launch_overlapped(call, attend<T>, blocks, kThreads, sizeof(Tiles), a, schedule, sources);
 }
 
 }  // namespace kassay::kernels::mla::hopper

@@ -17,7 +17,7 @@ struct Weighted {
 
   // Returns what to take from an LSE.
   __device__ __forceinline__ float raise_top(float higher) {
-    const float base = higher == -INFINITY ? 0.0F : higher, factor = fast_exp2(top - base);
+    const float base = base_of(higher), factor = fast_exp2(top - base);
     top = higher;
     total *= factor;
     for (Floats& pack : sums) {

@@ -93,10 +93,6 @@ class Sequence {
 
 namespace detail {
 
-struct Greatest {
-  __device__ int operator()(int a, int b) const { return greater(a, b); }
-};
-
 // Over this lane and those below.
 __device__ __forceinline__ int running_sum(int x) {
 #pragma unroll

@@ -39,24 +39,19 @@ __device__ __forceinline__ HeldBits<kRuns> load_bits(const AnyMatrix& x, std::in
 template <int kRuns, class Combine>
 __device__ __forceinline__ void take_in(HeldRun (&runs)[kRuns], kassay_dtype dtype,
                                         const HeldBits<kRuns>& bits, Combine combine) {
-  const auto each = [&](auto widen) {
+  const auto each = [&]<class T>(T) {
 #pragma unroll
     for (int pair = 0; pair < kRuns * kHeldRun / 2; ++pair) {
       const int k = pair / (kHeldRun / 2), i = pair % (kHeldRun / 2);
-      const Pair<float> two = widen(bits.x[k].x[i]);
-      runs[k].z.x[2 * i] = combine(runs[k].z.x[2 * i], two.first);
-      runs[k].z.x[2 * i + 1] = combine(runs[k].z.x[2 * i + 1], two.second);
+      const Pack<float, 2> two = to_float(bit_cast<Pack<T, 2>>(bits.x[k].x[i]));
+      runs[k].z.x[2 * i] = combine(runs[k].z.x[2 * i], two.x[0]);
+      runs[k].z.x[2 * i + 1] = combine(runs[k].z.x[2 * i + 1], two.x[1]);
     }
   };
   if (dtype == KASSAY_F16) {
-    each([](std::uint32_t two) {
-      const auto halves = bit_cast<Pair<F16>>(two);
-      return Pair<float>{to_float(halves.first), to_float(halves.second)};
-    });
+    each(F16{});
   } else {
-    each([](std::uint32_t two) {
-      return Pair<float>{bit_cast<float>(two << 16), bit_cast<float>(two & 0xFFFF0000U)};
-    });
+    each(Bf16{});
   }
 }
 

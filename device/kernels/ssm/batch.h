@@ -133,20 +133,6 @@ class BlockDigits {
   unsigned rest_ = blockIdx.x;
 };
 
-// to_float, in one instruction for each bf16 where nvcc would take two for the upper half of a word.
-template <class T, int N>
-__device__ __forceinline__ Pack<float, N> widened(const Pack<T, N>& pack) {
-  if constexpr (std::is_same_v<T, Bf16> && N > 1) {
-    const auto words = bit_cast<Pack<std::uint32_t, N / 2>>(pack);
-    Pack<std::uint32_t, N> bits;
-#pragma unroll
-    for (int i = 0; i < N; ++i) bits.x[i] = i % 2 == 0 ? words.x[i / 2] << 16 : words.x[i / 2] & 0xFFFF0000U;
-    return bit_cast<Pack<float, N>>(bits);
-  } else {
-    return to_float(pack);
-  }
-}
-
 __device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 
 // max(v, 0) + log(1 + e) with e = exp(-|v|). The logarithm is 2·atanh(s) with s = e / (2 + e), which is at

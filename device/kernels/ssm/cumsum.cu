@@ -65,7 +65,7 @@ __device__ __forceinline__ void turn_round(ByHead& to, const Floats<2>& dt, bool
   const auto put_all = [&]<class T>(T) {
 #pragma unroll
     for (int r = 0; r < kRounds; ++r)
-      put(top + r * kApart, widened(bit_cast<Pack<T, kHeadsPerPack>>(bits[r])));
+      put(top + r * kApart, to_float(bit_cast<Pack<T, kHeadsPerPack>>(bits[r])));
   };
   if (dt.dtype == KASSAY_F16) {
     put_all(F16{});

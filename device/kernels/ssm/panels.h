@@ -95,7 +95,7 @@ __device__ __forceinline__ void stage(Panel& to, const Sums& sums) {
 
 template <class T>
 __device__ __forceinline__ Floats8 unpacked(uint4 packed) {
-  return widened(bit_cast<Pack<T, kPack>>(packed));
+  return to_float(bit_cast<Pack<T, kPack>>(packed));
 }
 
 // by_token[Sums::column(i)] for the elements of a step, which lie in two pairs of columns.

@@ -58,7 +58,7 @@ __device__ __forceinline__ FragmentA<T> rounded(const Sums& sums) {
 
 template <class T>
 __device__ __forceinline__ Sums widened(const FragmentA<T>& tile) {
-  return bit_cast<Sums>(widened(bit_cast<Pack<T, kFragmentSize>>(tile)));
+  return bit_cast<Sums>(to_float(bit_cast<Pack<T, kFragmentSize>>(tile)));
 }
 
 // How much of a block's tiles exists.

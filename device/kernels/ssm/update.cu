@@ -65,12 +65,12 @@ __device__ __forceinline__ void update_patch(const Update<T>& in, Index sequence
   const float d = in.steps.of(in.steps.dt.load(0, sequence, head), head);
   const float factor = fast_exp(in.steps.a.load(0, head) * d);
 
-  const auto x = widened(stored_x);
-  const auto b = widened(stored_b), c = widened(stored_c);
+  const auto x = to_float(stored_x);
+  const auto b = to_float(stored_b), c = to_float(stored_c);
   at = in.after.offset(slot, head, n, p);
 #pragma unroll
   for (int k = 0; k < P::kLines; ++k, at += in.after.stride[P::kLineAxis]) {
-    Pack<float, P::kPack> state = widened(lines[k]);
+    Pack<float, P::kPack> state = to_float(lines[k]);
 #pragma unroll
     for (int e = 0; e < P::kPack; ++e) {
       const int row = kAlongN ? e : k, column = kAlongN ? k : e;
