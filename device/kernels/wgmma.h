@@ -69,6 +69,11 @@ struct Panel {
                  "r"(r.z), "r"(r.w), "r"(line(wave(), step, false))
                  : "memory");
   }
+  __device__ __forceinline__ void store_transposed(int step, uint4 r) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(r.x), "r"(r.y),
+                 "r"(r.z), "r"(r.w), "r"(line(step, wave(), true))
+                 : "memory");
+  }
 
   // A step of the product is 16 columns of an operand, or 16 rows of a transposed one.
   __device__ std::uint64_t columns(int step) const { return descriptor(step * 32); }
@@ -141,7 +146,11 @@ __device__ __forceinline__ void publish_shared() {
 }
 __device__ __forceinline__ void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+// For all but the last kPending commits.
+template <int kPending = 0>
+__device__ __forceinline__ void wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
 __device__ __forceinline__ void finish() {
   commit();
   wait();

@@ -85,7 +85,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
   Tiles<T>& tiles = *dynamic_shared<Tiles<T>>();
   await_earlier_kernels();
-  const ScanPlace place(in);
+  const ScanPlace place(in, 0);
   if (place.is_idle()) return;
   const int p = place.p, head = place.head, group = place.group, n = in.first_row;
   const Index begin = place.begin, end = place.end;
@@ -116,21 +116,27 @@ __global__ void __launch_bounds__(kThreads, kAmd ? 2 : 3) scan(Scan<T> in) {
   place.store_state(in, walk);
 }
 
-// The blocks that a multiprocessor holds. On AMD one takes most of the shared memory.
-constexpr int kResident = kAmd ? 1 : 3;
+struct BlockShape {
+  int threads, units;
+  int resident;  // on a multiprocessor
 
-// The blocks that take one piece.
-Index blocks_each(const kassay_call* call) {
-  const kassay_tensor& x = tensor(call, "x");
-  return x.shape[1] * ceil_div(x.shape[2], kColumns);
-}
+  // The blocks that take one piece.
+  [[nodiscard]] Index blocks_each(const kassay_call* call) const {
+    const kassay_tensor& x = tensor(call, "x");
+    const Index groups = tensor(call, "B").shape[1];
+    return groups * ceil_div(x.shape[1] / greater(groups, 1) * ceil_div(x.shape[2], kColumns), units);
+  }
+};
+
+// On AMD one block takes most of the shared memory.
+constexpr BlockShape kPortable{kThreads, 1, kAmd ? 1 : 3};
 
 // The schedule comes first, if there is one. The places of the rest count floats.
 struct Workspace {
-  Workspace(const kassay_call* call, int resident) {
+  Workspace(const kassay_call* call, BlockShape shape) {
     const kassay_tensor& x = tensor(call, "x");
     const Index heads = x.shape[1], columns = x.shape[2], rows = tensor(call, "B").shape[2];
-    at_once = pieces_at_once(x.shape[0], blocks_each(call), resident);
+    at_once = pieces_at_once(x.shape[0], shape.blocks_each(call), shape.resident);
     handed = at_once > 0 ? sizeof(Schedule) / sizeof(float) : 0;
     factors = handed + 2 * at_once * heads * columns * rows;
     partial = ceil_div(factors + 2 * at_once * heads, kPack) * kPack;
@@ -141,16 +147,28 @@ struct Workspace {
   Index handed, factors, partial, end;
 };
 
+#ifdef KASSAY_TARGET_CUDA
+// A unit is quicker in a block of its own, if there are multiprocessors to spare.
+BlockShape hopper_shape(const kassay_call* call, Index sequences) {
+  constexpr BlockShape kAlone{hopper::kScanThreads, 1, 1},
+      kPaired{hopper::kScanThreads, hopper::kScanUnits, 1};
+  static_assert(kPaired.units * kPaired.resident <= kPortable.resident, "the workspace is planned for that");
+  const bool has_room = sequences * kAlone.blocks_each(call) <= multiprocessor_count();
+  return has_room && Workspace(call, kPaired).at_once == 0 ? kAlone : kPaired;
+}
+#endif
+
 kassay_status plan(const kassay_call* call, kassay_plan* needs) {
-  needs->workspace_bytes = Workspace(call, kResident).end * sizeof(float);
+  needs->workspace_bytes = Workspace(call, kPortable).end * sizeof(float);
   return KASSAY_OK;
 }
 
 template <class T>
 kassay_status launch_scan(const kassay_call* call, Scan<T> in, void (*kernel)(Scan<T>),
-                          std::size_t shared_bytes, int resident) {
-  const Workspace places(call, resident);
+                          std::size_t shared_bytes, BlockShape shape) {
+  const Workspace places(call, shape);
   auto* workspace = static_cast<float*>(call->workspace);
+  in.block_units = shape.units;
   in.partial = workspace + places.partial;
   kassay_status status = KASSAY_OK;
   if (places.at_once > 0) {
@@ -165,10 +183,10 @@ kassay_status launch_scan(const kassay_call* call, Scan<T> in, void (*kernel)(Sc
     status = launch_schedule(call, places.at_once, schedule);
     if (status == KASSAY_OK) status = launch_handover(call, in, workspace + places.factors);
   }
-  const Index blocks = (in.listed + in.final.shape[0]) * blocks_each(call);
+  const Index blocks = (in.listed + in.final.shape[0]) * shape.blocks_each(call);
   // Not overlapped: a few long blocks would crowd onto the multiprocessors that are free first.
   for (; status == KASSAY_OK && in.first_row < in.b.shape[2]; in.first_row += kRows)
-    status = launch(call, kernel, blocks, kThreads, shared_bytes, in);
+    status = launch(call, kernel, blocks, shape.threads, shared_bytes, in);
   return status;
 }
 
@@ -183,14 +201,14 @@ kassay_status run(const kassay_call* call) {
                      states(call, "initial_state"),
                      states(call, "final_state"),
                      readout<T>(call)};
-    if (in.final.shape[0] * blocks_each(call) * in.b.shape[2] == 0) return KASSAY_OK;
+    if (in.final.shape[0] * kPortable.blocks_each(call) * in.b.shape[2] == 0) return KASSAY_OK;
 #ifdef KASSAY_TARGET_CUDA
-    static_assert(hopper::kResidentScans <= kResident, "the workspace is planned for the other kernel");
-    if (hopper::suits_scan(in))
-      return launch_scan(call, in, hopper::scan<T>, hopper::ScanBlock<T>::kSharedBytes,
-                         hopper::kResidentScans);
+    if (hopper::suits_scan(in)) {
+      return launch_scan(call, in, hopper::scan<T>, wgmma::shared_bytes_for<hopper::ScanTiles>(),
+                         hopper_shape(call, in.final.shape[0]));
+    }
 #endif
-    return launch_scan(call, in, scan<T>, sizeof(Tiles<T>), kResident);
+    return launch_scan(call, in, scan<T>, sizeof(Tiles<T>), kPortable);
   });
 }
 

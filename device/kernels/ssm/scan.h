@@ -14,20 +14,27 @@ struct Scan {
   Readout<T> readout;
   float* partial = nullptr;
   int first_row = 0;
+  int block_units = 1;
   // The grid begins with `listed` pieces of the schedule. With none there is no schedule.
   int listed = 0;
   const Schedule* schedule = nullptr;
   Floats<4> handed{};  // the state after each of its parts
 };
 
-// A block's part of the scan: 64 columns of one head of one piece. A short sequence is its own piece.
+// A unit of the scan: 64 columns of one head of one piece. A short sequence is its own piece. A block's units
+// are of one group, and this is its number `own`, or else its last.
 struct ScanPlace {
   template <class T>
-  __device__ explicit ScanPlace(const Scan<T>& in) {
+  __device__ ScanPlace(const Scan<T>& in, int own) {
+    const int across = ceil_div(static_cast<int>(in.x.shape[2]), kColumns),
+              heads = static_cast<int>(in.x.shape[1]) / static_cast<int>(in.b.shape[1]);
     BlockDigits digits;
-    p = digits.next(ceil_div(in.x.shape[2], kColumns)) * kColumns;
-    head = digits.next(in.x.shape[1]);
-    group = head / static_cast<int>(in.x.shape[1] / in.b.shape[1]);
+    const int first = digits.next(ceil_div(heads * across, in.block_units)) * in.block_units;
+    units = lesser(heads * across - first, in.block_units);
+    const int unit = first + lesser(own, units - 1);
+    group = digits.next(in.b.shape[1]);
+    p = unit % across * kColumns;
+    head = group * heads + unit / across;
     Piece piece{static_cast<int>(digits.last() - in.listed), 0, 0, -1, true};
     if (piece.sequence < 0) {
       piece = in.schedule->pieces[digits.last()];
@@ -71,6 +78,7 @@ struct ScanPlace {
   }
 
   int p, head, group, sequence, entry;
+  int units;  // of the block
   bool is_last;
   Index begin, end;
 };

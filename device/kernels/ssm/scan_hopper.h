@@ -1,183 +1,332 @@
-// The whole scan on Hopper's warpgroup instructions, for N up to 128 and rows of whole, aligned packs.
+// The whole scan on Hopper's warpgroup instructions, for N up to 128 and rows of whole, aligned packs. With a
+// the running sum of A·d in a tile of tokens:
 //
-// A block is one warpgroup. It holds Sᵀ in accumulators and a rounded copy in shared memory, and copies the
-// next tile of tokens while it works on this one. Each wave has 16 tokens of y, and 16 columns of the state.
+//   M = mask(C·Bᵀ · exp(a_i - a_j) · d_j)      yᵀ = Sᵀ·Cᵀ·exp(a) + xᵀ·Mᵀ      Sᵀ = exp(a_last)·Sᵀ +
+//   (weight·x)ᵀ·B
+//
+// A block takes two units that share B and C. One warpgroup does what needs no state, a tile ahead: it brings
+// B and C, and makes the decays and M. Each of the others holds a unit's Sᵀ in accumulators.
 #pragma once
 
 #include "kassay/device/kernels/ssm/panels.h"
 #include "kassay/device/kernels/ssm/scan.h"
+#include "kassay/device/kernels/warpgroups.h"
 
 #ifdef KASSAY_TARGET_CUDA
 
 namespace kassay::kernels::ssm::hopper {
 
+inline constexpr int kScanUnits = 2, kScanThreads = (kScanUnits + 1) * kGroupThreads;
+
+struct ScanTiles {
+  // A tile is being copied, being mixed, or being scanned.
+  static constexpr int kStages = 3;
+
+  struct Projections {
+    Panel b[kPanels], c[kPanels];
+  } projections[kStages];
+  Panel mixing[2][kScanUnits];
+  struct Tokens {
+    Panel x, gate;  // z, and then y
+  } tokens[2][kScanUnits];
+  struct Steps : Decays {
+    float carried[kTokens];  // exp(a)
+  } steps[kStages][kScanUnits];
+};
+
+// A group's way through the tiles of a piece.
+struct ScanTurn {
+  Index token, end;
+  int stage = 0, parity = 0;
+
+  [[nodiscard]] __device__ int tokens() const { return part(end, token, kTokens); }
+  [[nodiscard]] __device__ ScanTurn next() const {
+    return {token + kTokens, end, stage + 1 == ScanTiles::kStages ? 0 : stage + 1, parity ^ 1};
+  }
+
+  [[nodiscard]] __device__ wgmma::Barrier<2> mixed(int unit) const {
+    return {4 + kScanUnits * parity + unit};
+  }
+  // The mixer meets it two tiles later.
+  [[nodiscard]] __device__ wgmma::Barrier<2> scanned(int unit) const {
+    return {8 + kScanUnits * parity + unit};
+  }
+};
+
+__device__ __forceinline__ void sync_group(int group) { wgmma::Barrier<1>{1 + group}.meet(); }
+
+// The first waves have the least of the triangle, so each of them makes one unit's decays.
 template <class T>
-class ScanBlock {
-  struct Inputs {
-    Panel b[kPanels], c[kPanels], x;
-  };
-  struct Tiles {
-    Inputs inputs[2];
-    Panel state[kPanels];
-    Panel gate;             // z, and then y. A wave touches only its own rows.
-    Decays decays[kWaves];  // Each wave makes its own, which saves a barrier.
-  };
-
+class Mixer {
  public:
-  static constexpr std::size_t kSharedBytes = wgmma::shared_bytes_for<Tiles>();
-
-  __device__ __forceinline__ ScanBlock(const Scan<T>& in, const ScanPlace& place)
+  __device__ __forceinline__ Mixer(const Scan<T>& in, const ScanPlace& place, ScanTiles& shared)
       : in_(in),
         place_(place),
-        shared_(wgmma::aligned_shared<Tiles>()),
-        decays_(shared_.decays[wave_id()]),
+        shared_(shared),
         steps_(in.steps, place.head, place.end),
-        skip_(in.readout.skip.load(0, place.head)) {}
+        wave_(shuffle(wave_in_group(), 0)) {}
 
   __device__ __forceinline__ void run() {
-    copy_inputs(shared_.inputs[0], place_.begin);
-    copy_gate(place_.begin);
-    steps_.fetch(place_.begin);
-    const auto walk = [&](const StatePlace& where, auto visit) {
-      state_.visit_runs<1>(where, static_cast<int>(in_.b.shape[2]), part(in_.x.shape[2], place_.p, kColumns),
-                           [&](float* element, Index at) { visit(*element, at); });
-    };
-    place_.load_state(in_, walk);
-    share_state();
-    int turn = 0;
-    for (Index token = place_.begin; token < place_.end; token += kTokens, turn ^= 1) {
-      __syncthreads();
-      const Sums y = advance(shared_.inputs[turn], shared_.inputs[turn ^ 1], token);
-      wait_copies<1>();
-      stage_y(y, shared_.inputs[turn].x);
-      // Its fence would wait for the stores and the copy that follow.
-      share_state();
-      store_own_rows<true>(shared_.gate, in_.readout.y, head_corner(token));
-      copy_gate(token + kTokens);
+    ScanTurn turn{place_.begin, place_.end};
+    start_copy(turn);
+    if (wave_ < place_.units) steps_.fetch(turn.token);
+    clear_upper_blocks();
+    finish_copy(turn);
+    for (; turn.token < turn.end; turn = turn.next()) {
+      if (wave_ < place_.units) steps_.fetch(turn.token + kTokens);
+      sync_group(kScanUnits);
+      Sums scores = start_scores(shared_.projections[turn.stage]);
+      for (int unit = 0; unit < place_.units && turn.token >= place_.begin + 2 * kTokens; ++unit)
+        turn.scanned(unit).meet();
+      start_copy(turn.next());
+      wgmma::wait();
+      scores.pin();
+      place_.units == 1 ? mix<1>(scores, turn) : mix<kScanUnits>(scores, turn);
+      finish_copy(turn.next());
+      for (int unit = 0; unit < place_.units; ++unit) turn.mixed(unit).pass();
     }
-    place_.store_state(in_, walk);
   }
 
  private:
-  [[nodiscard]] __device__ Corner head_corner(Index token) const {
-    return {token, place_.end, place_.head, place_.p};
-  }
-
-  __device__ __forceinline__ void copy_inputs(Inputs& to, Index token) const {
-    if (token < place_.end) {
-      copy(to.x, in_.x, head_corner(token));
+  __device__ __forceinline__ void start_copy(ScanTurn turn) const {
+    if (turn.token >= turn.end) return;
+    ScanTiles::Projections& to = shared_.projections[turn.stage];
 #pragma unroll
-      for (int k = 0; k < kPanels; ++k) {
-        copy(to.b[k], in_.b, {token, place_.end, place_.group, k * kSide});
-        copy(to.c[k], in_.c, {token, place_.end, place_.group, k * kSide});
-      }
+    for (int k = 0; k < kPanels; ++k) {
+      copy(to.b[k], in_.b, {turn.token, turn.end, place_.group, k * kSide});
+      copy(to.c[k], in_.c, {turn.token, turn.end, place_.group, k * kSide});
     }
     commit_copies();
   }
 
-  __device__ __forceinline__ void copy_gate(Index token) const {
-    if (in_.readout.z.data != nullptr && token < place_.end)
-      copy(shared_.gate, in_.readout.z, head_corner(token));
-    commit_copies();
-  }
-
-  // With the next barrier, the products may read the state and the inputs that were being copied.
-  __device__ __forceinline__ void share_state() {
-#pragma unroll
-    for (int k = 0; k < kPanels; ++k) stage<T>(shared_.state[k], state_.panels[k]);
+  // After the next barrier, products may read the tile and what this thread has mixed.
+  __device__ __forceinline__ void finish_copy(ScanTurn turn) const {
+    if (wave_ < place_.units && turn.token < turn.end) {
+      ScanTiles::Steps& steps = shared_.steps[turn.stage][wave_];
+      steps_.prepare(steps, turn.tokens());
+      for (int i = lane_id(); i < kTokens; i += kWaveSize) steps.carried[i] = fast_exp(steps.decay[i]);
+    }
     wait_copies();
     wgmma::publish_shared();
   }
 
-  // Moves the state over a tile of tokens, and gives their Cᵀ·S.
-  __device__ __forceinline__ Sums advance(Inputs& inputs, Inputs& next, Index token) {
-    const int tokens = part(place_.end, token, kTokens);
-    Sums scores{}, y{};
+  __device__ __forceinline__ void clear_upper_blocks() const {
+    for (int step = wave_ + 1; step < kSteps; ++step) {
+      for (auto& both : shared_.mixing) {
+        for (Panel& panel : both) panel.store(step, {});
+      }
+    }
+  }
+
+  __device__ __forceinline__ static Sums start_scores(const ScanTiles::Projections& tile) {
+    Sums scores{};
     scores.pin();
-    y.pin();
     wgmma::begin();
 #pragma unroll
     for (int k = 0; k < kPanels; ++k) {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        wgmma::add_product<T>(scores, inputs.c[k].columns(step), inputs.b[k].columns(step));
-        wgmma::add_product<T>(y, inputs.c[k].columns(step), shared_.state[k].columns(step));
-      }
+      for (int step = 0; step < kSteps; ++step)
+        wgmma::add_product<T>(scores, tile.c[k].columns(step), tile.b[k].columns(step));
     }
     wgmma::commit();
-    copy_inputs(next, token + kTokens);
-    steps_.prepare(decays_, tokens);
-    steps_.fetch(token + kTokens);
-    sync_wave();
-    wgmma::wait();
-    scores.pin();
-    y.pin();
-
-    state_.start_adding<T>(inputs.x, inputs.b, decays_, tokens);
-    start_mixing(scores, inputs.x, y);
-    wgmma::finish();
-    y.pin();
-    state_.pin();
-    __syncthreads();  // No wave reads the shared state any more.
-    return y;
+    return scores;
   }
 
-  // y = exp(a_t)·y + mixing·x
-  __device__ __forceinline__ void start_mixing(const Sums& scores, const Panel& x, Sums& y) const {
-    const float own[2] = {decays_.decay[Sums::row(0)], decays_.decay[Sums::row(1)]};
-    uint4 mixing[kSteps];
+  // The last wave's chain is the longest of the block, so each step has both units in flight.
+  template <int kUnits>
+  __device__ __forceinline__ void mix(const Sums& scores, ScanTurn turn) const {
+    const ScanTiles::Steps* steps = shared_.steps[turn.stage];
+    float own[kUnits][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kUnits; ++i) own[i / 2][i % 2] = steps[i / 2].decay[Sums::row(i % 2)];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const Floats8 decay = by_column(decays_.decay, step), d = by_column(decays_.step, step);
-      mixing[step] = operand<T>(step, [&](int i) {
-        const int half = Sums::half(i), j = Sums::column(i);
-        return mixed(scores.x[i], Sums::row(half), j, own[half], decay.x[i % kPack], d.x[i % kPack]);
-      });
-    }
-    const float factor[2] = {fast_exp(own[0]), fast_exp(own[1])};
+      if (step > wave_) break;
+      uint4 blocks[kUnits];
 #pragma unroll
-    for (int i = 0; i < Sums::kSize; ++i) y.x[i] *= factor[Sums::half(i)];
-    y.pin();
-    wgmma::begin();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) wgmma::add_product<T>(y, mixing[step], x.rows(step));
-  }
-
-  __device__ __forceinline__ void stage_y(const Sums& y, Panel& x) const {
-    sync_wave();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const Floats8 skipped = unpacked<T>(x.load(step));
-      Floats8 sum;
-#pragma unroll
-      for (int e = 0; e < kPack; ++e) sum.x[e] = fmaf(skip_, skipped.x[e], y.x[kPack * step + e]);
-      if (in_.readout.z.data != nullptr) {
-        const Floats8 z = unpacked<T>(shared_.gate.load(step));
-#pragma unroll
-        for (int e = 0; e < kPack; ++e) sum.x[e] *= Silu{}(z.x[e]);
+      for (int unit = 0; unit < kUnits; ++unit) {
+        const Floats8 decay = by_column(steps[unit].decay, step), d = by_column(steps[unit].step, step);
+        blocks[unit] = operand<T>(step, [&](int i) {
+          const int half = Sums::half(i);
+          return mixed(scores.x[i], Sums::row(half), Sums::column(i), own[unit][half], decay.x[i % kPack],
+                       d.x[i % kPack]);
+        });
       }
-      shared_.gate.store(step, bit_cast<uint4>(from_float<T>(sum)));
+#pragma unroll
+      for (int unit = 0; unit < kUnits; ++unit) shared_.mixing[turn.parity][unit].store(step, blocks[unit]);
     }
   }
 
   const Scan<T>& in_;
   const ScanPlace& place_;
-  Tiles& shared_;
-  Decays& decays_;
+  ScanTiles& shared_;
   HeadSteps steps_;
+  int wave_;
+};
+
+// Each wave has 16 columns of the state and of y. To copy, it has 16 tokens.
+template <class T>
+class Scanner {
+ public:
+  __device__ __forceinline__ Scanner(const Scan<T>& in, const ScanPlace& place, ScanTiles& shared, int unit)
+      : in_(in), place_(place), shared_(shared), unit_(unit), skip_(in.readout.skip.load(0, place.head)) {}
+
+  __device__ __forceinline__ void run() {
+    ScanTurn turn{place_.begin, place_.end};
+    start_copy(shared_.tokens[0][unit_], turn.token);
+    start_copy(shared_.tokens[1][unit_], turn.token + kTokens);
+    const auto walk = [&](const StatePlace& where, auto visit) {
+      state_.visit_runs<1>(where, static_cast<int>(in_.b.shape[2]), part(in_.x.shape[2], place_.p, kColumns),
+                           [&](float* element, Index at) { visit(*element, at); });
+    };
+    place_.load_state(in_, walk);
+    wait_copies<1>();
+    sync_group(unit_);
+    for (; turn.token < turn.end; turn = turn.next()) {
+      ScanTiles::Tokens& own = shared_.tokens[turn.parity][unit_];
+      advance(turn, own);
+      wait_copies();
+      sync_group(unit_);
+      store_own_rows<true>(own.gate, in_.readout.y, corner(turn.token));
+      start_copy(own, turn.token + 2 * kTokens);
+    }
+    if (place_.is_last && has_packed_final()) return store_in_packs();
+    place_.store_state(in_, walk);
+  }
+
+ private:
+  [[nodiscard]] __device__ bool has_packed_final() const {
+    const Floats<4>& to = in_.final;
+    return to.dtype != KASSAY_F32 && is_aligned(to.data, 16) &&
+           (to.stride[0] | to.stride[1] | (to.stride[3] == 1 ? to.stride[2] : to.stride[3])) % kPack == 0;
+  }
+
+  // A thread's own elements would fill half a sector at best. Short sequences spend most of their time here.
+  __device__ __forceinline__ void store_in_packs() const {
+    const Floats<4>& to = in_.final;
+    const bool by_rows = to.stride[3] == 1;
+#pragma unroll
+    for (int k = 0; k < kPanels; ++k) {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        Panel& staged = shared_.tokens[k][unit_].x;
+        const uint4 rounded = rounded_state(k * kSteps + step);
+        by_rows ? staged.store_transposed(step, rounded) : staged.store(step, rounded);
+      }
+    }
+    sync_group(unit_);
+    const Index rows = to.shape[2], columns = to.shape[3];
+    const View<T, 3> lines{static_cast<T*>(to.data) + to.offset(place_.sequence, place_.head),
+                           {by_rows ? rows : columns, 1, by_rows ? columns : rows},
+                           {by_rows ? to.stride[2] : to.stride[3], 0, 1}};
+#pragma unroll 1
+    for (int k = 0; k < kPanels; ++k) {
+      store_own_rows<false>(
+          shared_.tokens[k][unit_].x, lines,
+          by_rows ? Corner{k * kSide, rows, 0, place_.p} : Corner{place_.p, columns, 0, k * kSide});
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint4 rounded_state(int step) const {
+    return operand<T>(step % kSteps, [&](int i) { return state_.panels[step / kSteps].x[i]; });
+  }
+
+  [[nodiscard]] __device__ Corner corner(Index token) const {
+    return {token, place_.end, place_.head, place_.p};
+  }
+  [[nodiscard]] __device__ bool is_gated() const { return in_.readout.z.data != nullptr; }
+
+  __device__ __forceinline__ void start_copy(ScanTiles::Tokens& to, Index token) const {
+    if (token < place_.end) {
+      copy(to.x, in_.x, corner(token));
+      if (is_gated()) copy(to.gate, in_.readout.z, corner(token));
+    }
+    commit_copies();
+  }
+
+  // Moves the state over a tile of tokens, and leaves their y in place of z.
+  __device__ __forceinline__ void advance(ScanTurn turn, ScanTiles::Tokens& own) {
+    const ScanTiles::Projections& tile = shared_.projections[turn.stage];
+    const ScanTiles::Steps& steps = shared_.steps[turn.stage][unit_];
+    uint4 rounded[kPanels * kSteps];
+#pragma unroll
+    for (int i = 0; i < kPanels * kSteps; ++i) rounded[i] = rounded_state(i);
+    Sums y{};
+    y.pin();
+    turn.mixed(unit_).meet();
+    wgmma::begin();
+#pragma unroll
+    for (int i = 0; i < kPanels * kSteps; ++i)
+      wgmma::add_product_by_columns<T>(y, rounded[i], tile.c[i / kSteps].columns(i % kSteps));
+    wgmma::commit();
+    state_.start_adding<T>(own.x, tile.b, steps, turn.tokens());
+    wgmma::commit();
+    wgmma::wait<1>();
+    y.pin();
+
+    uint4 x[kSteps];
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      x[step] = own.x.load_transposed(step);
+      const Floats8 carried = by_column(steps.carried, step);
+#pragma unroll
+      for (int e = 0; e < kPack; ++e) y.x[kPack * step + e] *= carried.x[e];
+    }
+    y.pin();
+    wgmma::begin();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step)
+      wgmma::add_product_by_columns<T>(y, x[step], shared_.mixing[turn.parity][unit_].columns(step));
+    wgmma::finish();
+    y.pin();
+    state_.pin();
+    turn.scanned(unit_).pass(turn.token + 2 * kTokens < turn.end);
+    if (is_gated()) {
+      read_out<true>(y, x, own.gate);
+    } else {
+      read_out<false>(y, x, own.gate);
+    }
+  }
+
+  template <bool kGated>
+  __device__ __forceinline__ void read_out(const Sums& y, const uint4 (&x)[kSteps], Panel& gate) const {
+    uint4 z[kSteps] = {};
+#pragma unroll
+    for (int step = 0; step < kSteps && kGated; ++step) z[step] = gate.load_transposed(step);
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Floats8 skipped = unpacked<T>(x[step]), gates = unpacked<T>(z[step]);
+      gate.store_transposed(step, operand<T>(step, [&](int i) {
+                              const float sum = fmaf(skip_, skipped.x[i % kPack], y.x[i]);
+                              return kGated ? sum * Silu{}(gates.x[i % kPack]) : sum;
+                            }));
+    }
+  }
+
+  const Scan<T>& in_;
+  const ScanPlace& place_;
+  ScanTiles& shared_;
+  int unit_;
   float skip_;
   State state_;
 };
 
-inline constexpr int kResidentScans = 2;
-
 template <class T>
-__global__ void __launch_bounds__(wgmma::block_bound(kThreads), kResidentScans)
-    scan([[maybe_unused]] Scan<T> in) {
+__global__ void __launch_bounds__(wgmma::block_bound(kScanThreads), 1) scan([[maybe_unused]] Scan<T> in) {
 #ifdef KASSAY_HAS_WGMMA
   await_earlier_kernels();
-  const ScanPlace place(in);
-  if (!place.is_idle()) ScanBlock<T>(in, place).run();
+  const int group = warpgroup();
+  const ScanPlace place(in, group < kScanUnits ? group : wave_in_group() % kScanUnits);
+  if (place.is_idle()) return;
+  ScanTiles& shared = wgmma::aligned_shared<ScanTiles>();
+  // Each thread starts with 168 registers.
+  if (group == kScanUnits) {
+    wgmma::give_up_registers<104>();
+    Mixer<T>(in, place, shared).run();
+  } else {
+    wgmma::take_registers<200>();
+    if (group < place.units) Scanner<T>(in, place, shared, group).run();
+  }
 #endif
 }
 
