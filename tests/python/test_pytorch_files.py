@@ -1,5 +1,6 @@
 """.pt files, and the same tensors in every other format."""
 
+import collections
 import os
 
 import numpy as np
@@ -85,6 +86,19 @@ def test_a_hostile_file_is_refused(make, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"x": make()}, "c.pt")
     assert words in refusal("check", "c.pt", *NORM) and not os.path.exists("ran")
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "remedy"),
+    [
+        (collections.defaultdict(list), {}, "dict()"),
+        (1 / np.sqrt(128), {}, ".item()"),
+        (1.0, {"pickle_protocol": 4}, "default pickle_protocol"),
+    ],
+)
+def test_what_weights_only_cannot_load_comes_with_its_remedy(value, options, remedy, tmp_path):
+    torch.save({"x": torch.ones(2), "more": value}, tmp_path / "c.pt", **options)
+    assert remedy in refusal("check", tmp_path / "c.pt", *NORM)
 
 
 def test_pairs_of_e2m1_and_e8m0(tmp_path):

@@ -38,7 +38,8 @@ def _entry(key: str, opened: Callable[[], IO[bytes]], size: int, limits: Limits)
         raise InputError(f"the header of {name} is truncated or corrupt ({error!s:.200})") from None
     if dtype.hasobject:
         raise InputError(
-            f"{name} holds Python objects, and no pickle is loaded; save arrays, numbers and text"
+            f"{name} holds Python objects, such as None or a dict, and no pickle is loaded; give numpy.savez "
+            "only arrays, numbers and text, each under its own name"
         )
     if any(extent < 0 for extent in shape):
         raise InputError(f"the header of {name} is corrupt: its shape is {shape[:32]}")

@@ -23,6 +23,23 @@ from kassay._files.entries import (
     add,
 )
 
+_WHAT_TO_SAVE = "save only tensors, numbers and text, in dicts and lists"
+
+
+def _why_refused(message: str) -> str:
+    """PyTorch's own message advises an unsafe load."""
+    refuses = "which torch.load(weights_only=True) refuses"
+    if not (found := re.search(r"GLOBAL (\S+)", message)):
+        return (
+            f"it is damaged, or a pickle {refuses}; write it with torch.save and its default pickle_protocol"
+        )
+    remedies = {
+        "collections": "convert it with dict() or list()",
+        "numpy": "convert NumPy's numbers with .item(), and its arrays with torch.from_numpy",
+    }
+    remedy = remedies.get(found[1].partition(".")[0], _WHAT_TO_SAVE)
+    return f"it holds {found[1]:.200}, {refuses}; {remedy}"
+
 
 def _load(path: str) -> Any:
     if importlib.util.find_spec("torch") is None:
@@ -37,12 +54,11 @@ def _load(path: str) -> Any:
         with open(path, "rb") as stream:
             return torch.load(stream, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        # PyTorch's own message advises an unsafe load.
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        raise InputError(
-            f"it holds {found[1][:200] if found else 'a pickle'}, which torch.load(weights_only=True) refuses; "
-            "save only tensors, numbers and text, in dicts and lists"
-        ) from None
+        raise InputError(_why_refused(str(error))) from None
+    except RuntimeError as error:
+        if "TorchScript" not in str(error):
+            raise
+        raise InputError(f"it is a TorchScript program; {_WHAT_TO_SAVE}") from None
 
 
 def _tensor(key: str, tensor: Any, limits: Limits) -> Stored | Unreadable:
