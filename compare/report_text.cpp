@@ -86,12 +86,14 @@ std::string format_meanings(const Report& report) {
 
 std::string meaning_in(const Report& report, const std::string& op, const std::string& convention) {
   std::map<std::string, std::vector<std::string>> dtypes;
+  const auto add = [&](const std::string& slot, const std::string& dtype) {
+    if (!contains(dtypes[slot], dtype)) dtypes[slot].push_back(dtype);
+  };
   for (const CaseResult& result : report.cases) {
-    const auto c = result.op == op && result.status == Status::Pass ? case_of(result) : std::nullopt;
-    for (std::size_t i = 0; c && i < c->dtypes.size(); ++i) {
-      std::vector<std::string>& names = dtypes[c->op->slots[i].name];
-      if (!contains(names, name_of(c->dtypes[i]))) names.push_back(name_of(c->dtypes[i]));
-    }
+    if (result.op != op || result.status != Status::Pass) continue;
+    for (const auto& [slot, dtype] : result.dtypes) add(slot, dtype);
+    const auto c = case_of(result);
+    for (std::size_t i = 0; c && i < c->dtypes.size(); ++i) add(c->op->slots[i].name, name_of(c->dtypes[i]));
   }
   SlotWords words;
   for (const auto& [slot, names] : dtypes) words[slot] = join(names, " or ");

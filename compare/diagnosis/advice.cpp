@@ -35,6 +35,15 @@ std::string allow_option(const std::string& allowance) {
   return caller() == Caller::Python ? fmt::format("allow=\"{}\"", allowance) : "--allow " + allowance;
 }
 
+std::string how_to_state_dtype(const std::vector<std::string>& tensors, DType dtype) {
+  std::vector<std::string> settings;
+  settings.reserve(tensors.size());
+  for (const std::string& name : tensors)
+    settings.push_back(fmt::format("dtype.{}={}", name, name_of(dtype)));
+  return fmt::format("add the attribute dtype = \"{}\" in HDF5, or give --set {}", name_of(dtype),
+                     join(settings, ","));
+}
+
 std::string note_on_interpreter() {
   const char* setting = std::getenv("TRITON_INTERPRET");
   std::string value = setting == nullptr ? "" : setting;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "kassay/reference/op/problem.h"
 
@@ -16,6 +17,8 @@ void speak_to(Caller caller);
 
 // --allow truncate, or allow="truncate".
 std::string allow_option(const std::string& allowance);
+// How a file's tensors are given this dtype, in any format.
+std::string how_to_state_dtype(const std::vector<std::string>& tensors, DType dtype);
 // A sentence, with a space before it, if Triton's interpreter is switched on. It is for bf16 that looks
 // truncated.
 std::string note_on_interpreter();

@@ -95,6 +95,7 @@ void fields(Archive& a, CaseResult& v) {
   a.maybe("cost", v.verdict.cost);
   a.maybe("named", v.named).maybe("blame", v.blame).maybe("gaps_sampled", v.verdict.gaps_sampled);
   a.maybe("smallest", v.smallest).maybe("known_failure", v.known_failure);
+  if (!Archive::kWrites || v.dtypes.begin() != v.dtypes.end()) a.maybe("dtypes", v.dtypes);
   if (!Archive::kWrites || !v.verdict.pictures.empty()) a.maybe("pictures", v.verdict.pictures);
   if (!Archive::kWrites || !v.verdict.grounds.empty()) a.maybe("grounds", v.verdict.grounds);
   if constexpr (Archive::kWrites) a.derived("weak", v.verdict.weak());

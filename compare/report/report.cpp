@@ -25,6 +25,10 @@ std::string name_of(Status status) {
 double Timing::median_seconds() const { return median(seconds); }
 double Timing::share_of_copy() const { return bytes / median_seconds() / median(copy_rates); }
 
+void CaseResult::note_dtypes(const DTypeMap& slots) {
+  for (const auto& [slot, dtype] : slots) dtypes.set(slot, name_of(dtype));
+}
+
 void CaseResult::conclude(Verdict reached) {
   verdict = std::move(reached);
   status = verdict.failed() ? Status::Fail : Status::Pass;

@@ -41,7 +41,9 @@ struct CaseResult {
   std::string known_failure;  // why it is known to fail; then it does not fail the run
   bool named = false;         // The user asked for this very case, or brought its tensors.
   std::string blame;          // For a skip: "kassay" or "machine", if one of them failed.
+  Values dtypes;              // by slot, for a file's case, whose id need not tell them
 
+  void note_dtypes(const DTypeMap& slots);
   // An inconclusive verdict gives a skip.
   void conclude(Verdict reached);
   void skip(std::string why);

@@ -18,11 +18,11 @@ struct ClampedTaps {
 
 inline const Behaviour kRoundFactors{
     .name = "round-factors",
-    .doc = "f and u + addend are each rounded to T before the product.",
+    .doc = "The activation and the up half plus addend are each rounded to T before the product.",
     .cost = "rounds to 16 bits twice before the store: about 1.7 times the error of one rounding"};
 inline const Behaviour kRoundSteps{
     .name = "round-steps",
-    .doc = "Each step is rounded to T, as in eager PyTorch: alpha · g, the sigmoid, f and u + addend.",
+    .doc = "Each step is rounded to T, as in eager PyTorch: alpha · gate, the sigmoid and both factors.",
     .cost =
         "computes each step in 16 bits: about twice the error of one rounding, and in bf16 several percent "
         "where the gate is far below 0"};

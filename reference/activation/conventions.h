@@ -9,7 +9,7 @@ namespace kassay::activation {
 inline const Behaviour kRoundOnce{"round-once", "fp32 throughout, and one rounding at the store."};
 inline const Behaviour kRoundThenGate{
     .name = "round-then-gate",
-    .doc = "f is rounded to T before the product.",
+    .doc = "The activation is rounded to T before the product.",
     .cost = "rounds to 16 bits once before the store: about 1.4 times the error of one rounding"};
 inline const Behaviour kRoundProduct{
     .name = "round-product",

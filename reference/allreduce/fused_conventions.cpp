@@ -1,6 +1,7 @@
 #include "kassay/reference/allreduce/fused_conventions.h"
 
 #include "kassay/reference/allreduce/oracle.h"
+#include "kassay/reference/norm/conventions.h"
 
 namespace kassay::allreduce {
 namespace {
@@ -27,7 +28,8 @@ Conventions<FusedPoints> list_conventions(bool quantises) {
       {"round", "The ranks and the residual are added in fp32.", RankSum::Fp32},
       {"round-ranks", "The sum over ranks is rounded to T before the residual.", RankSum::Rounded},
       {"ring", "Each addition of a rank is rounded to T.", RankSum::Ring}};
-  const std::vector<Part<bool>> inputs{{"", "", false}, {"-sum", " The norm reads s rounded to T.", true}};
+  const std::vector<Part<bool>> inputs{{"", "", false},
+                                       {"-sum", " The norm reads the sum rounded to T.", true}};
   using Ends = std::vector<Part<norm::Points>>;
   const Ends ends =
       quantises
@@ -51,8 +53,7 @@ Conventions<FusedPoints> list_conventions(bool quantises) {
     }
     // A ring's s is known only to half a step, which covers this.
     if (sum.meaning == RankSum::Ring) continue;
-    add(sum.name + "-reread", sum.doc + " r comes from the unrounded s, and v is residual_out read back.",
-        {sum.meaning, {.reread = true}});
+    add(sum.name + "-reread", sum.doc + " " + norm::kRereadDoc, {sum.meaning, {.reread = true}});
   }
   return all;
 }

@@ -37,7 +37,7 @@ Behaviour describe(std::initializer_list<NamedPoint> points, bool quantises = fa
 
 Behaviour describe(Points points, Form form) {
   return describe({{points.sum, "sum", "x + residual before the norm"},
-                   {points.norm, "norm", "v · r before the weight"},
+                   {points.norm, "norm", "the normalised row before the weight"},
                    {points.y, "y", "y before it is quantised"}},
                   form.quantises);
 }
@@ -73,9 +73,7 @@ Conventions<Points> conventions(Form form) {
     if (within(form, points) == points) all.add(describe(points, form), points);
   }
   if (form.adds) {
-    all.add({.name = "round-reread",
-             .doc = "r comes from the unrounded x + residual, and v is residual_out read back.",
-             .cost = cost_of_roundings(1, form.quantises)},
+    all.add({.name = "round-reread", .doc = kRereadDoc, .cost = cost_of_roundings(1, form.quantises)},
             {.reread = true});
   }
   return all;
@@ -85,7 +83,7 @@ Conventions<LayerNormPoints> layernorm_conventions() {
   Conventions<LayerNormPoints> all;
   for (int bits = 0; bits < 4; ++bits) {
     const LayerNormPoints points{(bits & 1) != 0, (bits & 2) != 0};
-    all.add(describe({{points.norm, "norm", "d · r before the weight"},
+    all.add(describe({{points.norm, "norm", "the normalised row before the weight"},
                       {points.product, "product", "the product with the weight before the bias"}}),
             points);
   }
@@ -96,9 +94,10 @@ Conventions<GatedPoints> gated_conventions() {
   Conventions<GatedPoints> all;
   for (int bits = 0; bits < 8; ++bits) {
     const GatedPoints points{.gate = (bits & 4) != 0, .inner = (bits & 2) != 0, .norm = (bits & 1) != 0};
-    all.add(describe({{points.gate, "gate", "g"},
-                      {points.inner, "inner", "x · g before the norm, or the weighted norm before the gate"},
-                      {points.norm, "norm", "v · r before the weight"}}),
+    all.add(describe(
+                {{points.gate, "gate", "silu(z)"},
+                 {points.inner, "inner", "the gated x before the norm, or the weighted norm before the gate"},
+                 {points.norm, "norm", "the normalised row before the weight"}}),
             points);
   }
   return all;

@@ -28,6 +28,8 @@ inline const Behaviour kLongSum{"long-sum",
 inline const Behaviour kMixed{"mixed", "Each element may take or skip each of the conventions' roundings."};
 inline const Behaviour kStepwise{"stepwise",
                                  "Any step may be rounded to T, as in eager 16-bit code; sums stay in fp32."};
+inline constexpr const char* kRereadDoc =
+    "The mean square is of the unrounded sum, but the row that it divides is residual_out, read back.";
 
 Conventions<Points> conventions(Form form);
 std::vector<PresetRule> presets(Form form);

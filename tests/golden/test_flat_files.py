@@ -1,5 +1,6 @@
 """Files of named tensors: many cases by prefix, other names, and golden files in other formats."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -58,6 +59,33 @@ def test_tensors_that_share_a_prefix_are_a_case(saved):
     assert statuses("check", path, *NORM) == {"layers.3": "fail", "layers.10": "pass", "final": "pass"}
 
 
+def test_a_glob_chooses_the_norms_of_a_whole_model(saved):
+    product = {"0.mlp.x": X, "0.mlp.weight": X, "0.mlp.y": Y[:, :6]}
+    path = saved(layer("0.norm.", 4) | layer("1.norm.") | layer("[1].norm.", 4) | product)
+    assert "case 0.mlp" in refusal("check", path, *NORM)
+    chosen = statuses("check", path, *NORM, "--case", "?.norm", "--case", "0.n*")
+    assert chosen == {"0.norm": "pass", "1.norm": "fail"}
+    assert statuses("check", path, *NORM, "--case", "[1].norm") == {"[1].norm": "pass"}
+    assert list(statuses("--golden", path, *NORM, "--device", "emu:gfx942", "--case", "?.norm")) == list(
+        chosen
+    )
+    assert "unknown case '*.attn'" in refusal("check", path, *NORM, "--case", "*.attn")
+
+
+def test_the_remedy_that_a_message_gives_works_in_a_file_with_no_attributes(saved):
+    path = saved({name: array.astype("f4") for name, array in layer("", 4).items()})
+    assert "give --set eps=VALUE" in refusal("check", path, "--op", "rmsnorm")
+    remedy = re.search(r"give (--set \S+)\.$", verify("check", path, *NORM).stdout, re.M)[1]
+    assert statuses("check", path, *NORM, *remedy.split()) == {"c": "pass"}
+
+
+def test_a_convention_is_explained_in_a_captures_own_dtype(saved):
+    x = X.astype("f4")
+    normalised = (x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(1e-5))).astype(BF16)
+    path = saved({"x": X, "weight": WEIGHT, "y": normalised * WEIGHT})
+    assert "rounds to bf16: the normalised row before the weight" in verify("check", path, *NORM).stdout
+
+
 def test_the_nearest_op_and_parameters_hold(saved):
     silu = {"b.act.x": np.zeros((2, 4), "f4"), "b.act.y": np.zeros((2, 4), "f4")}
     tensors = (
@@ -95,6 +123,7 @@ def test_names_are_mapped_in_every_kind_of_file(saved, tmp_path):
         (layer("a.", 4) | {"cfg.weight_offset": np.array(1.0)}, (), "looks like the parameter weight_offset"),
         (layer("", 4), ("--name", "y=out"), "no case has anything named out"),
         (layer("", 4, "h"), ("--name", "h=x"), "our name first: x=h"),
+        (layer("", 4, "h", "out"), ("--name", "x=h", "y=out"), "with commas"),
         (layer("a." * 70), (), "limit of 64 levels"),
         (layer("a" * 1100 + "."), (), "limit of 1024 bytes"),
     ],

@@ -109,6 +109,7 @@ def test_the_thread_count_changes_nothing():
         ("--allow truncat", "did you mean 'truncate'"),
         ("--set qmxa=224", "did you mean 'qmax'"),
         ("--set qmax=big", "must be a number"),
+        ("--set qmax=224 eps=1", "with commas"),
         ("--seed -1", "--seed must be from 0"),
         ("--dtpye f16", "did you mean '--dtype'"),
         ("lsit", "did you mean 'list'"),

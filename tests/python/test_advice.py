@@ -59,11 +59,16 @@ def test_a_convention_comes_with_its_meaning_in_the_real_dtype():
         gate, up = np.split(x.astype("f4"), 2, -1)
         return (gate / (1 + np.exp(-gate))).astype(x.dtype) * up.astype(x.dtype)
 
-    meaning = "f is rounded to bf16 before the product"
+    meaning = "the activation is rounded to bf16 before the product"
     tensors = ("silu_and_mul", {"x": X}, {"y": kernel(X)})
     assert f"round-then-gate: {meaning}" in str(kassay.check(*tensors))
     assert meaning in kassay.check(*tensors, convention="round-once").diagnosis
     assert meaning in str(kassay.verify("silu_and_mul/bf16/m=4,n=512", kernel, tensors="numpy"))
+
+
+def test_widened_tensors_get_no_advice_about_files():
+    verdict = kassay.check("silu", {"x": X.astype("f4")}, {"y": SILU.astype(BF16).astype("f4")})
+    assert verdict.diagnosis.endswith("pass them as bf16.")
 
 
 def test_the_package_brings_the_plugin_header():
@@ -84,3 +89,21 @@ def test_pytest_ends_with_one_summary(tmp_path):
     assert f"{failed} cases of silu fail like this: it fails whenever n % 8 != 0" in summary
     assert "smallest: kassay.verify('silu/bf16/m=1,n=1/normal', silu," in summary
     assert (tmp_path / "all.xml").read_text().count("<failure") == failed + 1
+
+
+SUBTESTS = """
+import numpy as np, kassay
+
+def test_widths(subtests):
+    for n in (8, 16, 24):
+        with subtests.test(n=n):
+            kassay.assert_correct("silu", {"x": np.ones((2, n), "f4")}, {"y": np.zeros((2, n), "f4")})
+"""
+
+
+def test_every_subtest_is_in_the_summary(tmp_path):
+    (tmp_path / "test_widths.py").write_text(SUBTESTS)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    before, summary = re.split("=+ kassay =+", result.stdout)
+    assert "3 cases of silu fail like this" in summary and "AssertionError" not in before

@@ -16,6 +16,7 @@ CaseResult report(const Plan& plan, Judgement judgement, std::optional<Timing> t
   enter(Stage::Reporting);
   CaseResult result = plan.job.blank_result();
   result.conclude(std::move(judgement.verdict));
+  if (!plan.job.source) result.note_dtypes(judgement.call.problem.slots);
   result.timing = std::move(timing);
   const IeeeMode ieee;
   for (const auto& inspect : options.inspectors)

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <filesystem>
 
 #include "kassay/harness/explore/explorer.h"
 #include "kassay/reference/support/input_error.h"
@@ -287,7 +289,7 @@ void add_file_commands(CLI::App& app, Arguments& arguments) {
   for (const char* generating : {"--suite", "--seed", "--tp", "--model"})
     check.remove_option(check.get_option(generating));
   check.get_option("--op")->description("Only cases of these ops; names the op where a file does not");
-  check.get_option("--case")->description("Only the case at this path in the file");
+  check.get_option("--case")->description("Only the cases at this path in the file, or at this glob");
   CLI::Option* partial = check.add_flag("--partial", arguments.partial, "Skips cases that have no outputs");
   check.add_flag("--audit", arguments.audit, "Compares a golden file's expectations with today's oracle")
       ->excludes(partial);
@@ -304,6 +306,15 @@ void check_exploring(const Arguments& arguments) {
     throw InputError("--explore draws cases that no --baseline has: compare a suite in a run of its own");
 }
 
+// As the second of --name x=a y=b.
+void require_no_assignment(const std::string& word) {
+  std::error_code unused;
+  if (!contains(word, '=') || word.find('/') < word.find('=') || std::filesystem::exists(word, unused))
+    return;
+  throw InputError(fmt::format(
+      "'{}' is no file or command; join several of --name or --set with commas, as in x=a,y=b", word));
+}
+
 // CLI11 would only say that the word was not expected.
 [[noreturn]] void reject_extra(const CLI::App& app, const std::string& word) {
   const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
@@ -312,6 +323,7 @@ void check_exploring(const Arguments& arguments) {
     for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
     throw_unknown("option", word.substr(0, word.find('=')), known);
   }
+  require_no_assignment(word);
   if (&command != &app) throw InputError(fmt::format("unexpected argument '{}'", word));
   for (const CLI::App* other : app.get_subcommands({})) known.push_back(other->get_name());
   throw_unknown("command", word, known);
@@ -350,6 +362,8 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}; see verify --help", error.what()));
   }
+  require_no_assignment(arguments.cases_file);
+  std::ranges::for_each(arguments.more_files, require_no_assignment);
   if (arguments.device == "cuda" || arguments.device == "hip") arguments.device += ":0";
   arguments.selection.bench = arguments.command == Command::Bench;
   if (arguments.selection.explore > 0) {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/reference/support/input_error.h"
 #include "kassay/reference/support/text.h"
 
@@ -64,10 +65,9 @@ std::optional<Narrowed> narrow_widened(const Op& op, const TensorMap& inputs, co
   for (auto& [name, output] : result.outputs) output = output.viewed_as(result.problem.type(name));
   const bool one = names.size() == 1;
   result.advice = fmt::format(
-      "{0} {1} {2}, widened to {3} as by .{4}(): pass {5} as {2}, or give {5} the attribute dtype = \"{2}\" "
-      "in a file.",
-      join(names), one ? "is" : "are", name_of(narrow), name_of(wide),
-      wide == DType::F32 ? "float" : "double", one ? "it" : "them");
+      "{0} {1} {2}, widened to {3} as by .{4}(): pass {5} as {2}.{6}", join(names), one ? "is" : "are",
+      name_of(narrow), name_of(wide), wide == DType::F32 ? "float" : "double", one ? "it" : "them",
+      caller() == Caller::Python ? "" : " For a file, " + how_to_state_dtype(names, narrow) + ".");
   return result;
 }
 

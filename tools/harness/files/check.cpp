@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/golden/audit.h"
 #include "kassay/golden/file_error.h"
 #include "kassay/harness/call/digest.h"
@@ -24,9 +25,9 @@ void require_golden_outputs(const Problem& golden, const TensorMap& outputs) {
     const DType dtype = golden.dtype(name);
     if (output.dtype() != dtype) {
       const bool wider = bytes_of(output.dtype()) > bytes_of(dtype);
-      throw InputError(fmt::format(
-          "outputs/{} must be {}, not {}{}", name, name_of(dtype), name_of(output.dtype()),
-          wider ? "; if it was widened, add the attribute dtype = \"" + name_of(dtype) + '"' : ""));
+      throw InputError(fmt::format("outputs/{} must be {}, not {}{}", name, name_of(dtype),
+                                   name_of(output.dtype()),
+                                   wider ? "; if it was widened, " + how_to_state_dtype({name}, dtype) : ""));
     }
     const TensorDeclaration& declaration = *golden.op->find_tensor(name);
     dimensions.fit(declaration, output.shape(), golden.op->has_rank_axis(declaration));
@@ -97,6 +98,7 @@ void validate_case(const CaseFile& file, const std::string& id, const CheckOptio
 CaseResult check_case(const CaseFile& file, const std::string& id, const CheckOptions& options) {
   const OpenCase open = open_case(file, id, options);
   CaseResult result{id, open.stored.op->name, open.stored.tags};
+  result.note_dtypes(open.problem.slots);
   at_place(open.stored.place, [&] {
     try {
       if (options.audit) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "kassay/compare/gate/list_lines.h"
 #include "kassay/golden/file_error.h"
 #include "kassay/harness/files/paths.h"
 #include "kassay/reference/support/text.h"
@@ -100,14 +101,23 @@ std::vector<NamedCases> name_cases(const std::vector<Source>& sources, const Sel
     for (auto& [id, label] : file.labels) {
       if (files_with_id[id] > 1) label = file.source.paths.front() + ":" + id;
       labels.push_back(label);
-      if (contains(selection.cases, id) || contains(selection.cases, label))
-        file.selection.cases.push_back(id);
     }
   }
-  for (const std::string& id : selection.cases) {
-    if (files_with_id.contains(id) || contains(labels, id)) continue;
+  for (const std::string& wanted : selection.cases) {
+    // An id that has a * or a [ of its own means that case alone.
+    const bool is_id = files_with_id.contains(wanted) || contains(labels, wanted);
+    const auto fits = [&](const std::string& name) { return is_id ? name == wanted : matches(wanted, name); };
+    bool found = false;
+    for (NamedCases& file : files) {
+      for (const auto& [id, label] : file.labels) {
+        if (!fits(id) && !fits(label)) continue;
+        found = true;
+        file.selection.cases.push_back(id);
+      }
+    }
+    if (found) continue;
     at_place(sources.size() == 1 ? sources.front().name() : "--case",
-             [&] { throw_unknown("case", id, labels); });
+             [&] { throw_unknown("case", wanted, labels); });
   }
   std::erase_if(
       files, [&](const NamedCases& file) { return file.selection.cases.empty() != selection.cases.empty(); });

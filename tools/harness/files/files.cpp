@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "kassay/compare/diagnosis/advice.h"
 #include "kassay/compare/diagnosis/causes/widening.h"
 #include "kassay/compare/judge/noise.h"
 #include "kassay/golden/file_error.h"
@@ -43,14 +44,18 @@ void explain_widening(const Op& op, const TensorMap& inputs, const TensorTypeMap
     try {
       require_dtype("outputs/" + name, type.dtype, allowed);
     } catch (const InputError& error) {
-      throw InputError(
-          fmt::format("{}; if it was widened, add the attribute dtype = \"{}\" or give --set dtype.{}={}",
-                      error.what(), name_of(allowed.front()), name, name_of(allowed.front())));
+      throw InputError(fmt::format("{}; if it was widened, {}", error.what(),
+                                   how_to_state_dtype({name}, allowed.front())));
     }
   }
 }
 
 Problem problem_or_hint(const StoredCase& stored, const ProblemRequest& request) {
+  for (const Knob& knob : stored.op->parameters) {
+    if (!knob.required || request.parameters.has(knob.name)) continue;
+    throw InputError(fmt::format("{0} needs the parameter {1}; give --set {1}=VALUE, or --name {1}=THEIRS",
+                                 stored.op->name, knob.name));
+  }
   try {
     return make_problem(*stored.op, request);
   } catch (const InputError& error) {

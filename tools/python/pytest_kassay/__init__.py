@@ -73,7 +73,8 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     report = (yield).get_result()
     if report.when == "setup":
         return
-    calls, _judged = _judged or [], None
+    # Each subtest has a report of its own, before its test's.
+    calls, _judged = _judged or [], None if report.when == "teardown" else []
     # A test that passes although a verdict failed expected that.
     kept = [judged for judged in calls if report.failed or not _failures(judged.cases)]
     # Attributes of a report reach the controller of pytest-xdist too.
