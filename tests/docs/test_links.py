@@ -1,4 +1,4 @@
-"""The Markdown files link only to what exists, and the sources name only pages that exist."""
+"""The Markdown files link only to what exists, the sources name only pages that exist, and the manual is short."""
 
 import re
 from pathlib import Path
@@ -39,6 +39,11 @@ def test_links_and_anchors_resolve(page):
 def test_the_readme_links_to_every_page():
     linked = {ROOT / link.partition("#")[0] for link in links_of(ROOT / "README.md")}
     assert set(ROOT.glob("docs/*.md")) - linked == set()
+
+
+def test_the_manual_stays_short():
+    written = [page for page in PAGES if page.name not in ("ops.md", "CHANGELOG.md")]
+    assert sum(len(page.read_text().split()) for page in written) <= 20_000
 
 
 def test_sources_name_pages_that_exist():
