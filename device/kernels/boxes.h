@@ -42,6 +42,13 @@ class Boxes {
         : "memory");
   }
 
+  // To the L2 cache. One outside the tensor does no harm, but takes 10 µs.
+  __device__ __forceinline__ void prefetch(int page, int row) const {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %1, %3}];" ::"l"(&map_), "r"(0),
+                 "r"(row), "r"(page)
+                 : "memory");
+  }
+
  private:
   // Through the runtime, so that nothing links to the driver.
   static decltype(&cuTensorMapEncodeTiled) find_encoder() {

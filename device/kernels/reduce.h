@@ -25,10 +25,6 @@ struct Max {
   }
 };
 
-struct Greatest {
-  __device__ int operator()(int a, int b) const { return a < b ? b : a; }
-};
-
 // A softmax subtracts it. A row that has seen no key has a maximum of -Inf, and -Inf - -Inf is NaN.
 __device__ __forceinline__ float base_of(float top) { return top == -INFINITY ? 0.0F : top; }
 
@@ -38,6 +34,18 @@ __device__ __forceinline__ float wave_sum(float x, int width = kWaveSize) {
 }
 __device__ __forceinline__ float wave_max(float x, int width = kWaveSize) {
   return wave_reduce<Max>(x, width);
+}
+
+struct Greatest {
+  __device__ int operator()(int a, int b) const { return a < b ? b : a; }
+};
+
+__device__ __forceinline__ int largest_in_wave(int x) {
+#ifdef KASSAY_TARGET_CUDA
+  return __reduce_max_sync(~0U, x);
+#else
+  return wave_reduce<Greatest>(x);
+#endif
 }
 
 // For a one-dimensional block of whole waves. It is a barrier, and may be called in a loop.

@@ -80,12 +80,6 @@ __device__ __forceinline__ int ordered(float key) {
   return bits ^ (bits >> 31 & INT32_MAX);
 }
 
-#ifdef KASSAY_TARGET_CUDA
-__device__ __forceinline__ int largest_in_wave(int x) { return __reduce_max_sync(0xFFFFFFFFU, x); }
-#else
-__device__ __forceinline__ int largest_in_wave(int x) { return wave_reduce<Greatest>(x); }
-#endif
-
 // A team of lanes takes each group.
 __device__ __forceinline__ void drop_groups(const Routing& in, float* keys, int* group_keys) {
   const int team = 1 << in.team_bits, teams = kWaveSize >> in.team_bits;

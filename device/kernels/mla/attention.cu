@@ -46,6 +46,19 @@ Kernel<T> portable(int per_multiprocessor, Costs costs) {
   return {start, Block::kRows, kKeys, per_multiprocessor, costs};
 }
 
+#ifdef KASSAY_TARGET_CUDA
+// `rows` is a sequence's, on average.
+template <class T>
+Kernel<T> for_hopper(const kassay_call* call, std::int64_t rows) {
+  constexpr int kSide = wgmma::kSide;
+  if (rows <= kSide / 2) return {hopper::start<T>, kSide, kSide, 1, {3, 5, 1}};
+  // A block stores its rows slowly, so two share them where most of the card would be idle.
+  const std::int64_t keys = tensor(call, "kv_page_indices").shape[0] * tensor(call, "kv").shape[1];
+  const bool is_tiny = ceil_div(keys, kSide) * ceil_div(rows, kSide) <= multiprocessor_count() / 4;
+  return {hopper::start<T>, is_tiny ? kSide / 2 : kSide, kSide, 1, {3, 8, 4}};
+}
+#endif
+
 // The best first. While planning there are no addresses, so a call may get any of them.
 template <class T>
 std::vector<Kernel<T>> kernels_for(const kassay_call* call, [[maybe_unused]] const kassay_tensor& out) {
@@ -56,15 +69,16 @@ std::vector<Kernel<T>> kernels_for(const kassay_call* call, [[maybe_unused]] con
 #ifdef KASSAY_TARGET_CUDA
     if (has_aligned_rows(q) && has_aligned_rows(out) && (out.dtype == KASSAY_F32 || out.dtype == q.dtype) &&
         wgmma::is_built(hopper::attend<T>)) {
-      kernels.push_back({hopper::start<T>, wgmma::kSide, wgmma::kSide, 1, {3, rows > 32 ? 10 : 5}});
+      kernels.push_back(for_hopper<T>(call, rows));
     }
 #endif
     // sm_86, sm_89 and sm_120 have too little shared memory for a wide block.
     const bool wide =
         rows > 32 && sizeof(typename WideBlock<T>::Shared) + sizeof(ScheduleScratch) <= max_shared_bytes();
-    kernels.push_back(wide ? portable<WideBlock<T>, T>(1, {3, 6}) : portable<NarrowBlock<T>, T>(2, {2, 3}));
+    kernels.push_back(wide ? portable<WideBlock<T>, T>(1, {3, 6, 1})
+                           : portable<NarrowBlock<T>, T>(2, {2, 3, 1}));
   }
-  kernels.push_back(portable<GeneralBlock<T>, T>(2, {2, 3}));
+  kernels.push_back(portable<GeneralBlock<T>, T>(2, {2, 3, 1}));
   return kernels;
 }
 
@@ -116,7 +130,12 @@ class Launch {
   [[nodiscard]] kassay_status run() const {
     const kassay_status status = kernel_.start(call_, blocks_, a_, s_);
     if (status != KASSAY_OK || s_.cuts == nullptr) return status;
-    return launch_join(call_, {s_.cuts, s_.lanes.value(), a_.heads, a_.partials, a_.to}, int(blocks_));
+    // A few tall sequences are sure to be cut, and twice the blocks join them in one round of loads.
+    // Otherwise most would be launched for nothing.
+    const bool doubled =
+        4 * sequences() <= s_.shares.value() && a_.q.shape[0] * a_.q.shape[1] > 32 * sequences();
+    return launch_join(call_, {s_.cuts, s_.lanes.value(), a_.heads, a_.partials, a_.to},
+                       {blocks_, kernel_.rows / kTile * (doubled ? 2 : 1)});
   }
 
  private:

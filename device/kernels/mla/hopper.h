@@ -19,7 +19,7 @@ inline constexpr int kStages = 3, kSteps = kSide / 16;
 // these.
 inline constexpr int kHeldSteps = kValuePanels * kSteps - 1;
 
-// All but 80 bytes of what a block may have.
+// Nearly all that a block may have.
 struct Tiles {
   // A tile's last panel holds no values, so its weights replace it.
   Panel stages[kStages][kPanels];
@@ -199,8 +199,10 @@ class Adder {
  public:
   __device__ __forceinline__ Adder(const Attention<T>& a, Tiles& shared, const Loader<T>& loader, int group)
       : a_(a), shared_(shared), loader_(loader), group_(group) {
+    loader_.open(shared.schedule.first, shared.stages[0], shared.delivery[0]);
+    turn_.advance();
 #pragma unroll 1
-    for (int i = 0; i <= kStages; ++i) {
+    for (int i = 1; i <= kStages; ++i) {
       if (i == kStages) turn_.scored().meet();
       refill();
     }
@@ -327,7 +329,9 @@ __global__ void __launch_bounds__(wgmma::block_bound(kThreads), 1)
   if (threadIdx.x < kStages) shared.delivery[threadIdx.x].expect_from(kLoaderThreads);
   if (threadIdx.x == 0) sources.queries.prefetch_description(), sources.keys.prefetch_description();
   prefetch_tables(a, schedule);
+  if (threadIdx.x == kThreads - 1) prefetch_queries(a, sources);
   await_earlier_kernels();
+  if (threadIdx.x == kThreads - 1) prefetch_keys(a, sources);
   const WorkList found = list_work<kThreads>(schedule, shared.schedule),
                  list{uniform(found.begin), uniform(found.end)};
   if (list.begin >= list.end) return;

@@ -34,6 +34,24 @@ Sources sources_for(const Attention<T>& a, const Schedule& s) {
   return sources;
 }
 
+// Memory would be idle while the blocks make their lists. So one thread of each fetches a box of queries and
+// one of keys, for whichever block will need them. In a small batch that is all there are.
+template <class T>
+__device__ __forceinline__ void prefetch_queries(const Attention<T>& a, const Sources& sources) {
+  const std::int64_t first = std::int64_t{blockIdx.x} * kSide;
+  if (sources.queries.usable() && first + kSide <= a.q.shape[0] * a.q.shape[1])
+    sources.queries.prefetch(0, int(first));
+}
+
+template <class T>
+__device__ __forceinline__ void prefetch_keys(const Attention<T>& a, const Sources& sources) {
+  const int first = int(blockIdx.x) * kSide, entry = a.page_size.quotient(first);
+  if (!sources.keys.usable() || !sources.keys_once || entry >= a.page_indices.shape[0]) return;
+  // A table that is sized for a graph may end in anything.
+  if (const int page = *a.page_indices.at(entry); page >= 0 && page < a.kv.shape[0])
+    sources.keys.prefetch(page, a.page_size.remainder(first));
+}
+
 template <class T>
 class Loader {
  public:
@@ -50,19 +68,22 @@ class Loader {
     }
     if (first_ != kQueries) {
       fill_keys(stage, delivery);
+      advance();
     } else if (left_.begin < left_.end) {
-      fill_queries(stage, delivery);
-    } else {
-      if (left_.begin++ == left_.end) delivery.send_none();
-      return;
+      open(works_[left_.begin], stage, delivery);
+    } else if (left_.begin++ == left_.end) {
+      delivery.send_none();
     }
-    first_ += kSide;
-    if (first_ > 0 && first_ >= key_count_) {
-      first_ = kQueries;
-      ++left_.begin;
-    } else {
-      find_pages();
-    }
+  }
+
+  // As fill, at the start of this work.
+  __device__ __forceinline__ void open(const Work& work, Panel* stage, wgmma::Delivery& delivery) {
+    key_count_ = work.key_count;
+    first_key_ = work.keys.first;
+    first_entry_ = work.first_entry;
+    fill_queries(work, stage, delivery);
+    first_ = 0;
+    find_pages();
   }
 
  private:
@@ -81,11 +102,14 @@ class Loader {
       copy_async(stage[panel].at(row(pass), pack), from + panel * kSide, valid);
   }
 
-  __device__ __forceinline__ void fill_queries(Panel* stage, wgmma::Delivery& delivery) {
-    const Work& work = works_[left_.begin];
-    key_count_ = work.key_count;
-    first_key_ = work.keys.first;
-    first_entry_ = work.first_entry;
+  __device__ __forceinline__ void advance() {
+    first_ += kSide;
+    if (first_ < key_count_) return find_pages();
+    first_ = kQueries;
+    ++left_.begin;
+  }
+
+  __device__ __forceinline__ void fill_queries(const Work& work, Panel* stage, wgmma::Delivery& delivery) {
     if (!sources_.queries.usable()) {
 #pragma unroll 1
       for (int pass = 0; pass < kPasses; ++pass)

@@ -148,8 +148,8 @@ __global__ void __launch_bounds__(kJoinThreads, 4) join_pieces(Join join) {
 
 }  // namespace
 
-kassay_status launch_join(const kassay_call* call, const Join& join, int blocks) {
-  return launch_overlapped(call, join_pieces, {blocks, join.partials.rows / kTile}, kJoinThreads, 0, join);
+kassay_status launch_join(const kassay_call* call, const Join& join, Extent grid) {
+  return launch_overlapped(call, join_pieces, grid, kJoinThreads, 0, join);
 }
 
 }  // namespace kassay::kernels::mla

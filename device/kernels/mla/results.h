@@ -63,6 +63,7 @@ struct Join {
   Results to;
 };
 
-kassay_status launch_join(const kassay_call* call, const Join& join, int blocks);
+// The grid has a column for each block that attended, of any height.
+kassay_status launch_join(const kassay_call* call, const Join& join, Extent grid);
 
 }  // namespace kassay::kernels::mla

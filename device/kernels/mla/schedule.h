@@ -3,7 +3,7 @@
 //
 // Balanced: a unit is a sequence's keys for the rows of `lanes` blocks, which read them at the same time and
 // so share them in the cache. The units' tiles are laid end to end, and cut into equal shares. A unit that is
-// cut gives partial results, which join.cu merges.
+// cut gives partial results, which join.cu merges. Units of much the same length each get whole shares.
 //
 // Fixed: a block has one run of rows and one of the caller's splits.
 #pragma once
@@ -18,6 +18,7 @@ inline constexpr int kLongestLine = 1 << 30;
 struct Costs {
   int start;  // of reading the queries and writing the result
   int cut;    // of writing partial results and merging them
+  int piece;  // Shorter ones move more partial results than keys, so half the blocks do them sooner than all.
 };
 
 struct Schedule {
@@ -51,6 +52,7 @@ struct Tally {
 
 // In shared memory.
 struct ScheduleScratch {
+  Work first;  // of the list, which saves the wait for global memory
   WorkList list;
   Tally waves[12];
 };
@@ -103,7 +105,7 @@ __device__ __forceinline__ int running_sum(int x) {
   return x;
 }
 
-__device__ __forceinline__ WorkList list_fixed(const Schedule& s) {
+__device__ __forceinline__ void list_fixed(const Schedule& s, ScheduleScratch& scratch) {
   // Under a causal mask the last rows have the most work, so they start first.
   const unsigned row_blocks = s.splits.quotient(int(gridDim.x)),
                  block = row_blocks - 1 - blockIdx.x % row_blocks;
@@ -121,15 +123,16 @@ __device__ __forceinline__ WorkList list_fixed(const Schedule& s) {
       std::int64_t{s.interleaved ? 1 : s.splits.cover(sequence.tiles())} * s.tile.value();
   const auto runs = [&](int count) { return int(lesser(count * run, kMostKeys)); };
   const Work work = sequence.work(int(block - start(index)), {runs(split), runs(1)}, split, -1);
-  s.works[blockIdx.x] = work;
-  return {int(blockIdx.x), int(blockIdx.x) + (work.rows > 0 ? 1 : 0)};
+  s.works[blockIdx.x] = scratch.first = work;
+  scratch.list = {int(blockIdx.x), int(blockIdx.x) + (work.rows > 0 ? 1 : 0)};
 }
 
 // Where a thread's sequences start on the line of tiles, and how that is cut.
 struct Line {
   int position, unit;
   int share, units;
-  int even_cost;  // If not 0, every unit takes this much of the line, so that none is cut.
+  int gap;        // before each unit's tiles
+  int even_cost;  // If not 0, every unit takes this much of the line, so that no share holds parts of two.
 };
 
 __device__ __forceinline__ Line measure(const Schedule& s, int first, int last, int waves, Tally* of_wave) {
@@ -137,11 +140,12 @@ __device__ __forceinline__ Line measure(const Schedule& s, int first, int last, 
 #pragma unroll 1
   for (int index = first; index < last; ++index) {
     const Sequence sequence(s, index);
-    const int count = sequence.units(), each = count == 0 ? 0 : s.costs.start + sequence.tiles();
+    // With a branch, the loads of the length would wait for those of the tokens.
+    const int count = sequence.units(), each = lesser(count, 1) * (s.costs.start + sequence.tiles());
     mine = {mine.cost + count * each, mine.units + count, greater(mine.dearest, each)};
   }
   if (wave_id() < waves) {
-    const Tally so_far{running_sum(mine.cost), running_sum(mine.units), wave_reduce<Greatest>(mine.dearest)};
+    const Tally so_far{running_sum(mine.cost), running_sum(mine.units), largest_in_wave(mine.dearest)};
     before = {so_far.cost - mine.cost, so_far.units - mine.units, 0};
     if (lane_id() == kWaveSize - 1) of_wave[wave_id()] = so_far;
   }
@@ -153,10 +157,18 @@ __device__ __forceinline__ Line measure(const Schedule& s, int first, int last, 
     all = {all.cost + more.cost, all.units + more.units, greater(all.dearest, more.dearest)};
   }
   const int share = s.shares.cover(all.cost), uncut = s.shares.cover(all.units) * all.dearest;
+  const auto even = [&](int cost, int size) {
+    return Line{before.units * cost, before.units, size, all.units, 0, cost};
+  };
   // Short shares mean that few blocks have partial results.
-  if (uncut <= share + lesser(s.costs.cut, s.costs.start + 1 + share))
-    return {before.units * all.dearest, before.units, uncut, all.units, all.dearest};
-  return {before.cost, before.units, share, all.units, 0};
+  if (uncut <= share + lesser(s.costs.cut, s.costs.start + 1 + share)) return even(all.dearest, uncut);
+  const int pieces = greater(s.shares.value() / all.units, 1),
+            size = ceil_div(all.dearest - s.costs.start, pieces);
+  if (pieces == 1 || size > share + lesser(share / 8, 2))
+    return {before.cost, before.units, share, all.units, s.costs.start, 0};
+  const int of_half = s.shares.cover(2 * lesser(all.cost - all.units * s.costs.start, kLongestLine / 2));
+  const int longer = greater(size, lesser(of_half, s.costs.piece));
+  return even(pieces * longer, longer);
 }
 
 // Each thread has a run of sequences, and lists what of them lies in this block's share.
@@ -183,15 +195,16 @@ __device__ __forceinline__ void list_balanced(const Schedule& s, ScheduleScratch
                     : passed >= units * cost ? units
                                              : passed / cost;
          unit < units; ++unit) {
-      const int start = line.position + unit * cost + s.costs.start;
+      const int start = line.position + unit * cost + line.gap;
       if (start >= to) break;
       const int low = greater(from - start, 0), high = lesser(to - start, tiles);
+      if (low >= tiles) break;
       const int slot = low > 0 ? block : high < tiles ? int(gridDim.x) + block : -1;
       const Run keys{low * s.tile.value(), (high - low) * s.tile.value()};
       const Work work = sequence.work(unit * s.lanes.value() + lane, keys, 0, slot);
       const int place = lane * s.lane_works + line.unit + unit + part;
       s.works[place] = work;
-      if (start - s.costs.start <= from) scratch.list.begin = place;
+      if (start - line.gap <= from) scratch.list.begin = place, scratch.first = work;
       if (start + cost >= to || line.unit + unit + 1 == line.units) scratch.list.end = place + 1;
       if (low == 0) continue;
       const int before = ceil_div(low, line.share), after = ceil_div(tiles - high, line.share);
@@ -223,7 +236,7 @@ __device__ __forceinline__ WorkList list_work(const Schedule& s, ScheduleScratch
   if (s.cuts != nullptr) {
     detail::list_balanced<kThreads>(s, scratch);
   } else if (threadIdx.x == 0) {
-    scratch.list = detail::list_fixed(s);
+    detail::list_fixed(s, scratch);
   }
   __syncthreads();
   return scratch.list;
