@@ -40,18 +40,24 @@ struct Batch {
     if (const Index b = Index{8} * threadIdx.x; b < last_token_ids.shape[0]) prefetch(last_token_ids.at(b));
   }
 
-  // Of length 0 or less for a chunk that no sequence owns.
-  [[nodiscard]] __device__ Run tokens_of(Index c) const {
-    unsigned b = packed ? 0 : static_cast<unsigned>(c) / static_cast<unsigned>(chunks_each);
-    for (unsigned end = packed ? static_cast<unsigned>(last_token_ids.shape[0]) : 0; b + 1 < end;) {
-      const unsigned middle = (b + end) / 2;
-      // first_chunk(middle) <= c, with no division.
-      if (*last_token_ids.at(middle - 1) <= (c + 1 - middle) * chunk) {
-        b = middle;
-      } else {
-        end = middle;
-      }
+  // For a whole wave, whose lanes each try one sequence at a time.
+  [[nodiscard]] __device__ int packed_owner(Index c) const {
+    const auto count = static_cast<unsigned>(last_token_ids.shape[0]);
+    unsigned owner = 0;
+    for (unsigned span = count; span > 1;) {
+      span = ceil_div(span, kWaveSize);
+      const unsigned b = owner + lane_id() * span;
+      // first_chunk(b) <= c, with no division.
+      const bool has_begun = b > 0 && b < count && *last_token_ids.at(b - 1) <= (c + 1 - b) * chunk;
+      owner = largest_in_wave(static_cast<int>(has_begun ? b : owner));
     }
+    return static_cast<int>(owner);
+  }
+
+  // For a whole wave. Of length 0 or less for a chunk that no sequence owns.
+  [[nodiscard]] __device__ Run tokens_of(Index c) const {
+    const unsigned b =
+        packed ? packed_owner(c) : static_cast<unsigned>(c) / static_cast<unsigned>(chunks_each);
     const Run whole = sequence(b);
     const Index before = (c - first_chunk(b)) * chunk;
     return {whole.first_token + before, lesser(whole.length - before, chunk)};

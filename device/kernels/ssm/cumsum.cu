@@ -6,7 +6,7 @@ namespace kassay::kernels::ssm {
 namespace {
 
 constexpr int kHeadsPerBlock = 16, kHeadsPerWave = 2;  // Sixteen heads are a whole sector of dt.
-constexpr int kBlock = kHeadsPerBlock / kHeadsPerWave * kWaveSize, kBlocksAtOnce = kAmd ? 1 : 5;
+constexpr int kBlock = kHeadsPerBlock / kHeadsPerWave * kWaveSize, kBlocksAtOnce = kAmd ? 1 : 4;
 constexpr int kHeadsPerPack = 8, kPacksPerToken = kHeadsPerBlock / kHeadsPerPack;
 constexpr int kSpan = 256;  // the tokens in shared memory
 constexpr int kEach = 4, kSegment = kEach * kWaveSize;
@@ -84,7 +84,7 @@ __device__ __forceinline__ Pack<float, kEach> sums_from(float& carry, const Pack
   float at_last = 0;
 #pragma unroll
   for (int i = 0; i < kEach; ++i) at_last = first + i == last ? sum.x[i] : at_last;
-  at_last = shuffle(at_last, greater(last, 0) / kEach);
+  at_last = shuffle(at_last, last / kEach);
 #pragma unroll
   for (int i = 0; i < kEach; ++i) sum.x[i] = carry + (first + i < last ? sum.x[i] : at_last);
   carry += at_last;
@@ -99,13 +99,18 @@ __device__ __forceinline__ void sum_segment(const Cumsum& in, ByHead& given, Ind
   Pack<float, kEach> d[kHeadsPerWave], sum[kHeadsPerWave];
 #pragma unroll
   for (int h = 0; h < kHeadsPerWave; ++h) {
-    d[h] = load_pack<kEach>(given.dt(own + h) + at % kSpan + first);
+    if (last < 0) {
+      d[h] = {};
+      for (float& value : sum[h].x) value = carry[h];
+    } else {
+      d[h] = load_pack<kEach>(given.dt(own + h) + at % kSpan + first);
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const float step = in.steps.of_biased(d[h].x[i] + given.bias[own + h]);
-      d[h].x[i] = first + i <= last ? step : 0;
+      for (int i = 0; i < kEach; ++i) {
+        const float step = in.steps.of_biased(d[h].x[i] + given.bias[own + h]);
+        d[h].x[i] = first + i <= last ? step : 0;
+      }
+      sum[h] = sums_from(carry[h], d[h], last);
     }
-    sum[h] = sums_from(carry[h], d[h], last);
 #pragma unroll
     for (float& value : sum[h].x) value *= given.a[own + h];
   }
