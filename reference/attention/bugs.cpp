@@ -232,6 +232,11 @@ void mask_with_50000(Attending& scene) {
   };
 }
 
+// One that need not be written may still be anything.
+void give_empty_rows_zero_lse(Attending& scene) {
+  scene.taps.empty_lse.change = [](Interval mark) { return std::isnan(mark.exact) ? mark : exactly(0); };
+}
+
 void give_empty_rows_finite_lse(Attending& scene) {
   scene.taps.row.change = [&problem = scene.problem](AttendedRow row, const Sight&) {
     if (is_marked_empty(row, problem)) row.lse = {kMaskedLse, -kF32Max, kMaskedLse};
@@ -272,7 +277,29 @@ auto changing_merged(Answer answer) {
   };
 }
 
+// The share of a row's splits that are not empty.
+double filled_share(const Problem& problem, Index number) {
+  const Index splits = written_splits(problem, number);
+  Index empty = 0;
+  for (Index split = 0; split < splits; ++split)
+    empty += marks_empty(problem, split_of(problem, number, split).lse) ? 1 : 0;
+  return empty == 0 ? 1 : 1 - static_cast<double>(empty) / static_cast<double>(splits);
+}
+
+// For bugs that give an empty split a weight. A kernel may still take its values as zero, and then the row is
+// factor(filled share) times as large.
+void allow_zeroed_splits(Merging& scene, double (*factor)(double)) {
+  scene.taps.row.change = [factor, &problem = scene.problem](MergedRow row, Index number) {
+    const double share = filled_share(problem, number);
+    if (share == 1) return row;
+    const double by = factor(share);
+    row.out = either(row.out, by == 0 ? filled(row.out.extent(), exactly(0)) : row.out * by);
+    return row;
+  };
+}
+
 void average_splits(Merging& scene) {
+  allow_zeroed_splits(scene, [](double share) { return share; });
   scene.taps.weights.change = [](const Value& weights) {
     if (!weights.ordinary()) return weights;
     return mean(weights.transposed(), Depth::any_order(weights.size())).broadcast(weights.extent());
@@ -294,7 +321,10 @@ void take_infinity_as_lse(Merging& scene) {
   change_input(scene.problem, "split_lse", [](Index, double lse) { return lse == kInfinity ? kNaN : lse; });
 }
 
-void swap_lses(Merging& scene) { std::swap(scene.problem.inputs["lse_a"], scene.problem.inputs["lse_b"]); }
+void swap_lses(Merging& scene) {
+  allow_zeroed_splits(scene, [](double) { return 0.0; });
+  std::swap(scene.problem.inputs["lse_a"], scene.problem.inputs["lse_b"]);
+}
 
 using AttentionBugs = std::vector<KnownBug<AttentionTaps>>;
 
@@ -374,9 +404,7 @@ AttentionBugs softmax_bugs(bool gives_splits) {
       {"empty-row-nan", "Matches if a row with no keys gives NaN, from 0/0 or -Inf minus -Inf.",
        divide_empty_rows},
       {"empty-lse-zero", "Matches if a row or split with no keys is given an LSE of 0.",
-       [mark = gives_splits ? "empty_split" : "empty_row"](Attending& scene) {
-         scene.problem.parameters.set(mark, "0");
-       }},
+       give_empty_rows_zero_lse},
       {"no-maximum", kNoMaximum, changing_rows(exp_of_raw_scores)},
       {"not-normalised", "Matches if the output is not divided by the sum of the weights.",
        changing_rows(not_normalised)},

@@ -11,7 +11,7 @@ namespace kassay::attention {
 // What a natural logarithm is multiplied by, for the base "e" or "2".
 inline double base_factor(const std::string& base) { return base == "2" ? std::numbers::log2e : 1; }
 
-// The mark is "unwritten" or a number, such as "-inf".
+// The mark is "unwritten", "-inf" or "inf".
 inline Interval empty_mark(const std::string& mark) {
   return mark == "unwritten" ? kAnyValue : exactly(std::stod(mark));
 }

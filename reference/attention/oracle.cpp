@@ -11,7 +11,7 @@ class AttentionOracle {
   explicit AttentionOracle(const Scene<AttentionTaps>& scene)
       : blocks_(scene),
         factor_(base_factor(scene.problem.parameters.word("lse_base"))),
-        mark_(empty_mark(scene.problem.parameters.word("empty_row"))),
+        mark_(scene.taps.empty_lse(empty_mark(scene.problem.parameters.word("empty_row")))),
         has_lse_(scene.problem.has("lse")) {}
 
   [[nodiscard]] Index blocks() const { return blocks_.count(); }

@@ -24,6 +24,7 @@ struct AttentionTaps {
   Tap<Keys, const Batch&, const Sequence&, const Keys&> slots;
   Tap<Span, const Sequence&, Index> visible;  // to this token
   Tap<AttendedRow, const Sight&> row;
+  Tap<Interval> empty_lse;  // of a row or split that sees no key
 };
 
 // The scale of one head of a cache; 1 if the problem has no tensor of this name.

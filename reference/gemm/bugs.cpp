@@ -73,13 +73,14 @@ void flush_subnormal_codes(Planted& scene) {
                  [least = format.min_normal](Index, double x) { return std::fabs(x) < least ? 0 : x; });
 }
 
+// With blocks along k, by the first block's scales.
 void scale_the_bias(Planted& scene) {
   Problem& problem = scene.problem;
-  if (!problem.has("bias") || problem.dim("a_blocks") > 1 || problem.dim("b_blocks") > 1) return;
+  if (!problem.has("bias")) return;
   scene.taps.bias.change = [&problem](double bias, Index row, Index column) {
     const Index height = problem.parameters.integer("b_block_n");
-    return bias * problem.input("a_scale").at(problem.dim("a_rows") > 1 ? row : 0) *
-           problem.input("b_scale").at(height > 0 ? column / height : 0);
+    return bias * problem.input("a_scale").at(problem.dim("a_rows") > 1 ? row * problem.dim("a_blocks") : 0) *
+           problem.input("b_scale").at(height > 0 ? column / height * problem.dim("b_blocks") : 0);
   };
 }
 

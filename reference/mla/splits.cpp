@@ -29,6 +29,8 @@ class SplitOracle {
         pinned_(problem_.parameters.word("partition") != "any" || partition_.splits == 1),
         factor_(base_factor(problem_.parameters.word("lse_base"))),
         mark_(problem_.parameters.word("empty_split")),
+        empty_lse_(scene.taps.empty_lse(empty_mark(mark_))),
+        masked_lse_(mark_ == "unwritten" ? scene.taps.empty_lse(exactly(-kInfinity)) : empty_lse_),
         stored_(problem_.dtype("split_out")),
         store_rounding_(scene.variant.rounding(stored_)),
         out_shape_{problem_.dim("tokens"), problem_.dim("H"), width_},
@@ -48,8 +50,7 @@ class SplitOracle {
     for (Index split = 0; split < partition_.splits; ++split) {
       std::vector<AttendedRow> rows = blocks_.attend(block, partition_, split);
       // A merge can skip a split by the sequence's length, but not one whose keys are merely masked.
-      const bool skippable = mark_ != "unwritten" || partition_.keys_of(split, block.sequence.keys).empty();
-      const Interval mark = skippable ? empty_mark(mark_) : exactly(-kInfinity);
+      const Interval mark = partition_.keys_of(split, block.sequence.keys).empty() ? empty_lse_ : masked_lse_;
       for (std::size_t i = 0; i < rows.size(); ++i) {
         AttendedRow& row = rows[i];
         Interval lse = stored_lse(row.lse, factor_, mark);
@@ -68,7 +69,7 @@ class SplitOracle {
   }
 
   [[nodiscard]] bool is_empty(double lse) const {
-    return lse == -kInfinity || (mark_ == "unwritten" ? std::isnan(lse) : lse == empty_mark(mark_).lo);
+    return lse == -kInfinity || lse == masked_lse_.lo || (mark_ == "unwritten" && std::isnan(lse));
   }
 
   // Whatever the partition, a split that is not empty has been written, and its LSE is at most the row's.
@@ -80,7 +81,7 @@ class SplitOracle {
     for (Index split = 0; split < partition_.splits; ++split) {
       const Index at = split_index(problem_, row, split);
       const double lse = outputs_.at("split_lse").at(at);
-      Interval legal_out = kAnyValue, legal_lse = empty_mark(mark_);
+      Interval legal_out = kAnyValue, legal_lse = empty_lse_;
       // In a row that must be NaN, a split that says so cannot be told from one that was left unwritten.
       if (!is_empty(lse) || (std::isnan(lse) && std::isnan(whole.lse.exact))) {
         partials.add(lse / factor_, outputs_.at("split_out"), at);
@@ -124,6 +125,7 @@ class SplitOracle {
   bool pinned_;
   double factor_;
   std::string mark_;
+  Interval empty_lse_, masked_lse_;
   DType stored_;
   Rounding store_rounding_;
   Shape out_shape_, lse_shape_;

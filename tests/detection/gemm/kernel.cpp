@@ -61,11 +61,12 @@ class Product {
   }
 
   [[nodiscard]] Row finished(Row row) const {
+    const kassay_dtype half = y_.dtype == KASSAY_F16 ? KASSAY_F16 : KASSAY_BF16;
     for (Index i = 0; i < k_; ++i) {
-      if (is(Flaw::ScalesInBf16)) row.scales[i] = round_to(KASSAY_BF16, row.scales[i]);
+      if (is(Flaw::ScalesInT)) row.scales[i] = round_to(half, row.scales[i]);
       if (!style_.dequantises_first) continue;
       row.codes[i] *= std::exchange(row.scales[i], 1);
-      if (is(Flaw::DequantisedToT)) row.codes[i] = round_to(KASSAY_BF16, row.codes[i]);
+      if (is(Flaw::DequantisedToT)) row.codes[i] = round_to(half, row.codes[i]);
     }
     return row;
   }

@@ -39,7 +39,7 @@ enum class Flaw : std::uint8_t {
   AtMost32Blocks,
   BScaleBlockLate,
   PartialBlockUsesEarlierScale,
-  ScalesInBf16,
+  ScalesInT,
   DequantisedToT,
   NibblesSwapped,
   FnForFnuz,
