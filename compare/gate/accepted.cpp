@@ -74,7 +74,7 @@ void suggest_lines(std::vector<Change>& regressions) {
   for (Change& change : regressions) {
     if (change.rule == kFailedRule) continue;
     const bool is_alone = subjects[{change.rule, change.op}].size() == 1 && !change.subject.empty();
-    change.accept = line_of(change.rule, is_alone ? change.subject : change.op) + " <reason>";
+    change.accept = line_of(change.rule, is_alone ? change.subject : change.op) + " " + kReasonBlank;
   }
 }
 

@@ -86,6 +86,7 @@ std::string ListLine::take_word() {
 std::string ListLine::reason() const {
   const std::string_view reason = trimmed(text_, " #:,;|-", " |");
   if (reason.empty()) throw InputError(fmt::format("gives no reason after {:.200}", last_word_));
+  if (reason == kReasonBlank) throw InputError(fmt::format("still has {}; write why in its place", reason));
   return std::string(reason);
 }
 

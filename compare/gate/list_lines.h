@@ -7,6 +7,9 @@
 
 namespace kassay {
 
+// Ends a line that kassay suggests.
+inline constexpr const char* kReasonBlank = "<reason>";
+
 // What is left of one entry.
 class ListLine {
  public:

@@ -20,10 +20,10 @@ void throw_unknown(std::string_view kind, std::string_view name, const std::vect
     return std::pair(!other.ends_with(fmt::format("_{}", name)), edit_distance(name, other));
   });
   const bool lists = valid.size() > 1 && valid.size() <= kMostListed;
-  // Beside the whole list, a guess that has little in common with the name only misleads.
+  // A guess that has little in common with the name only misleads.
   const bool is_alike = 2 * edit_distance(name, *nearest) <= std::max(name.size(), nearest->size()) ||
                         nearest->find(name) != std::string::npos;
-  if (is_alike || !lists) message += fmt::format("; did you mean '{}'?", *nearest);
+  if (is_alike || valid.size() == 1) message += fmt::format("; did you mean '{}'?", *nearest);
   if (lists) message += fmt::format(" (valid: {})", join(valid));
   throw InputError(message);
 }

@@ -31,6 +31,7 @@ TEST_CASE("a case id may leave out any part") {
 TEST_CASE("a bad case id names its fault") {
   const auto refusal = [](const char* id) { return refusal_of([&] { problem_of(id); }); };
   CHECK_MENTIONS(refusal("gleu/bf16"), "did you mean 'gelu'");
+  CHECK(refusal("softmax/bf16").find("did you mean") == std::string::npos);
   CHECK_MENTIONS(refusal("gelu/bf61"), "did you mean 'bf16'");
   CHECK_MENTIONS(refusal("gelu/i8"), "must be bf16 or f16 or f32, not i8");
   CHECK_MENTIONS(refusal("gelu/bf16/m=0"), "m must be from 1");

@@ -107,6 +107,9 @@ def test_an_old_failure_fails_unless_it_is_known_with_a_reason(tmp_path):
     known.write_text("\nrmsnorm/f32/*\n")
     status, _, text = run(*gate)
     assert status == 2 and "line 2 gives no reason" in text
+    known.write_text("rmsnorm/f32/* <reason>\n")
+    status, _, text = run(*gate)
+    assert status == 2 and "line 1 still has <reason>" in text
 
 
 def test_a_slower_kernel_fails_a_benchmark_and_a_faster_one_does_not(tmp_path):
