@@ -90,6 +90,8 @@ class Displacement {
       : output_(output), wrong_(wrong), round_(output.type.dtype), width_(output.type.shape.back()) {}
 
   [[nodiscard]] std::string describe() const {
+    // Rounded to nearest they are their own, and so those of any copy, such as another rank's.
+    if (all(wrong_, [&](const Sample& s) { return is_legal(s.got, s); })) return "";
     // A wrong element in the middle is the likeliest to have its source inside the output.
     const Sample& seed = *wrong_[wrong_.size() / 2];
     std::vector<Index> shifts;

@@ -39,6 +39,8 @@ std::vector<KnownBug<AnyTaps>> input_bugs() {
                     fmt::format("Matches if rank {} is left out of the sum.", rank),
                     [rank](Scene<AnyTaps>& scene) { leave_out(scene.problem, rank); }});
   }
+  bugs.push_back({"without-last-rank", "Matches if the last rank is left out of the sum.",
+                  [](Scene<AnyTaps>& scene) { leave_out(scene.problem, scene.problem.world() - 1); }});
   bugs.push_back({"power-of-two-ranks", "Matches if the ranks past the largest power of two are left out.",
                   [](Scene<AnyTaps>& scene) { keep_power_of_two_ranks(scene.problem); }});
   bugs.push_back({"f16-flushed", "Matches if the f16 subnormals of x are flushed to zero.",
@@ -98,7 +100,7 @@ norm::Bugs fused_bugs(bool quantises) {
       {"bias-before-weight", "Matches if the bias is added before the weight.", add_bias_first}};
   norm::Bugs bugs = input_bugs<norm::Taps>();
   for (const norm::Bugs& more :
-       {own, norm::norm_bugs(), quantises ? norm::quantiser_bugs(true) : norm::Bugs()})
+       {own, norm::norm_bugs(), quantises ? norm::quantiser_bugs(true) : norm::Bugs{norm::y_truncated()}})
     bugs.insert(bugs.end(), more.begin(), more.end());
   return bugs;
 }

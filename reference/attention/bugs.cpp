@@ -111,6 +111,12 @@ void leak_skipped_slots(Attending& scene) {
   };
 }
 
+void read_gaps_as_slot_zero(Attending& scene) {
+  std::vector<double> indices = scene.problem.input("indices").values();
+  for (double& index : indices) index = std::max(index, 0.0);
+  scene.problem.inputs["indices"] = Tensor::from_values(scene.problem.type("indices"), indices);
+}
+
 void stop_at_first_gap(Attending& scene) {
   const Index width = scene.problem.dim("topk");
   std::vector<double> indices = scene.problem.input("indices").values();
@@ -142,6 +148,26 @@ auto multiplying_sinks(double (*factor)(const Problem&)) {
     change_input(scene.problem, "sinks",
                  [by = factor(scene.problem)](Index, double sink) { return sink * by; });
   };
+}
+
+void scale_by_width(Attending& scene) {
+  scene.problem.parameters.set("softmax_scale", 1 / std::sqrt(static_cast<double>(scene.problem.dim("D"))));
+}
+
+void leave_out_log2e(Attending& scene) {
+  Values& parameters = scene.problem.parameters;
+  parameters.set("softmax_scale", parameters.real("softmax_scale") * std::numbers::ln2);
+}
+
+// The same bytes in the other format: each code doubles or halves, and other codes are NaN.
+void confuse_fp8_formats(Attending& scene) {
+  const CacheNames names = cache_names(*scene.problem.op);
+  const DType type = scene.problem.dtype(names.k);
+  if (type != DType::E4M3FN && type != DType::E4M3FNUZ) return;
+  for (const char* name : {names.k, names.v}) {
+    Tensor& cache = scene.problem.inputs.at(name);
+    cache = cache.viewed_as({type == DType::E4M3FN ? DType::E4M3FNUZ : DType::E4M3FN, cache.shape()});
+  }
 }
 
 void ignore_window(Attending& scene) { scene.problem.parameters.set("window", "0"); }
@@ -350,6 +376,8 @@ AttentionBugs slot_bugs() {
   return {{"skipped-slot-leaks",
            "Matches if an index of -1 is not skipped: unused cache is read, and its NaN gets in.",
            leak_skipped_slots},
+          {"gap-is-slot-zero", "Matches if an index of -1 is not skipped, but read as slot 0.",
+           read_gaps_as_slot_zero},
           {"stops-at-gap", "Matches if the first index of -1 ends a token's list.", stop_at_first_gap},
           {"slot-zero-skipped", "Matches if an index of 0 is skipped too.", skip_slot_zero}};
 }
@@ -393,7 +421,9 @@ AttentionBugs scale_bugs(const CacheNames& names, bool separate) {
   AttentionBugs bugs{{"keys-not-scaled", fmt::format("Matches if the scores leave out {}.", names.k_scale),
                       dropping_scale(&AttentionTaps::k_scale)},
                      {"values-not-scaled", fmt::format("Matches if the values leave out {}.", names.v_scale),
-                      dropping_scale(&AttentionTaps::v_scale)}};
+                      dropping_scale(&AttentionTaps::v_scale)},
+                     {"fn-for-fnuz", "Matches if the cache is read with e4m3fn and e4m3fnuz mixed up.",
+                      confuse_fp8_formats}};
   if (separate)
     bugs.push_back({"scales-swapped", "Matches if k_scale and v_scale are swapped.", swap_scales});
   return bugs;
@@ -405,6 +435,9 @@ AttentionBugs softmax_bugs(bool gives_splits) {
        divide_empty_rows},
       {"empty-lse-zero", "Matches if a row or split with no keys is given an LSE of 0.",
        give_empty_rows_zero_lse},
+      {"scale-from-width", "Matches if softmax_scale is ignored, and the scale is 1/√D.", scale_by_width},
+      {"exp2-without-log2e", "Matches if softmax_scale lacks the factor log2(e) that exp2 needs.",
+       leave_out_log2e},
       {"no-maximum", kNoMaximum, changing_rows(exp_of_raw_scores)},
       {"not-normalised", "Matches if the output is not divided by the sum of the weights.",
        changing_rows(not_normalised)},

@@ -23,9 +23,11 @@ Index vector_of(const Problem& problem) { return 16 / bytes_of(problem.dtype("T"
 Plant dividing_by(Divisor divisor) {
   return [divisor](Planted& scene) {
     const Index width = width_of(scene.problem);
-    const Value factor =
-        static_cast<double>(width) / static_cast<double>(divisor(width, vector_of(scene.problem)));
-    scene.taps.mean_square.change = [factor](const Value& mean, Index) { return mean * factor; };
+    const auto by = static_cast<double>(divisor(width, vector_of(scene.problem)));
+    scene.taps.mean_square.change = [by, width](const Value& mean, Index) {
+      // Kernels differ in whether they guard against that.
+      return by == 0 ? filled(mean.extent(), kAnyValue) : mean * Value(static_cast<double>(width) / by);
+    };
   };
 }
 
@@ -97,8 +99,11 @@ void carry_maximum_over(Planted& scene) {
     return largest.replaced([&](Index i, Interval own) {
       const Index row = first / scene.problem.dim("n") + i;
       if (row == 0 || !is_ordinary(own) || own.hi == 0) return own;
-      const double last = scene.outputs.at("yscale").at(row - 1) * scene.problem.parameters.real("qmax");
-      return Interval{at_least(own.exact, last), at_least(own.lo, last), at_least(own.hi, last)};
+      const Tensor& scales = scene.outputs.at("yscale");
+      const double qmax = scene.problem.parameters.real("qmax"), last = scales.at(row - 1) * qmax;
+      const double lost = Rounder(scales.dtype()).ulp(scales.at(row - 1)) * qmax;  // when it was stored
+      return Interval{at_least(own.exact, last), at_least(own.lo, last - lost),
+                      at_least(own.hi, last + lost)};
     });
   };
 }
@@ -178,7 +183,7 @@ void add_bias_first(Planted& scene) {
 Bugs norm_bugs() {
   return {
       {"divisor-n-minus-1", "Matches if the sum of squares is divided by n - 1, not n.",
-       dividing_by([](Index n, Index) { return std::max<Index>(n - 1, 1); })},
+       dividing_by([](Index n, Index) { return n - 1; })},
       {"divisor-padded", "Matches if the divisor is n rounded up to whole 16-byte vectors.",
        dividing_by([](Index n, Index vector) { return ceil_div(n, vector) * vector; })},
       {"weight-rounded", "Matches if an f32 weight is first rounded to T.", round_weight},
@@ -227,6 +232,13 @@ Bugs residual_bugs() {
   return {{"squares-of-x", "Matches if r comes from x alone, not from x + residual.",
            taking_x_for(&Taps::measured)},
           {"residual-ignored", "Matches if x is normalised, not x + residual.", taking_x_for(&Taps::sum)}};
+}
+
+KnownBug<Taps> y_truncated() {
+  return {"y-truncated", "Matches if y alone is truncated, and residual_out is rounded.", [](Planted& scene) {
+            const RoundingPoint truncate(Rounds::Taken, scene.problem.dtype("T"), Rounding::Truncate);
+            scene.taps.y.change = [truncate](const Value& y, Index) { return truncate(y); };
+          }};
 }
 
 Bugs head_bugs() {

@@ -13,6 +13,8 @@ using Bugs = std::vector<KnownBug<Taps>>;
 Bugs norm_bugs();
 Bugs quantiser_bugs(bool has_xscale);
 Bugs residual_bugs();
+// For an op that stores both y and residual_out. `--allow truncate` covers only a kernel that truncates both.
+KnownBug<Taps> y_truncated();
 Bugs head_bugs();
 Bugs layernorm_bugs();
 Bugs gated_bugs();

@@ -17,7 +17,10 @@ Results normalise(const Operands& in, const Value& s, Index first, const StoredC
   const Value r = round.step(rsqrt(round.step(out.mean_square + in.eps, 4)), 2);
   out.y = product(out.v, r, in.gain, round.norm);
   if (in.bias.size() > 0) out.y = round.step(out.y) + in.bias;
-  if (!in.format) return out;
+  if (!in.format) {
+    out.y = tap.y(out.y, first);
+    return out;
+  }
 
   out.z = round.y(out.y);
   if (in.xscale.size() > 0) out.z = round.step(out.z * in.xscale);

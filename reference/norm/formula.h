@@ -14,6 +14,7 @@ struct Taps {
   using At = Tap<Value, Index>;
   At residual_out, sum;  // s as it is stored, and as it is normalised
   At measured, mean_square;
+  At y;                    // if it is stored
   At candidates, largest;  // for max|z|
   At scales, codes;
 };

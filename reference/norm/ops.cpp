@@ -83,6 +83,7 @@ Op rmsnorm(const char* name, Form form, const norm::Bugs& own_bugs = {}) {
   norm::Bugs bugs = norm::norm_bugs();
   if (form.quantises) append(bugs, norm::quantiser_bugs(form.smooths));
   if (form.adds) append(bugs, norm::residual_bugs());
+  if (form.adds && !form.quantises) bugs.push_back(norm::y_truncated());
   append(bugs, own_bugs);
   const auto make_oracle = [conventions](const Scene<norm::Taps>& scene) {
     return norm::make_norm_oracle(scene, conventions.meaning_of(scene.variant));

@@ -53,6 +53,12 @@ if(NOT KASSAY_KERNEL_FAMILIES)
   # On the last of these seeds a sequence with an initial state begins in a chunk, behind a huge decay.
   add_test(NAME detection_one_grid COMMAND detection --op ssm_scan --only "one chunk grid" --no-faults --seeds 8)
   set_tests_properties(detection_one_grid PROPERTIES LABELS slow)
+  # The other tests stop at the first case that names a fault. These causes must outlast all the cases.
+  foreach(fault "scale is off by" "hops truncate" "parts are averaged")
+    string(MAKE_C_IDENTIFIER "detection_${fault}" name)
+    add_test(NAME ${name} COMMAND detection --thorough --no-rights --only ${fault})
+    set_tests_properties(${name} PROPERTIES LABELS slow)
+  endforeach()
   add_test(NAME detection_narrow COMMAND sh -c [[test -n "$KASSAY_LONG_TESTS" || exit 77; exec "$0" --narrow]]
            $<TARGET_FILE:detection>)
   set_tests_properties(detection_narrow PROPERTIES LABELS slow SKIP_RETURN_CODE 77)

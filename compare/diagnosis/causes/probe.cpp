@@ -165,6 +165,7 @@ Outcome probe(const Failure& failure, const Problem& problem, const Observed& ob
       const auto visit = [&](const JudgedRun& run) { far_off = far_off || is_far_off(run, problem); };
       const TrialOptions worst_block{.visit = visit, .blocks = failure.worst_blocks(1)};
       const bool passes = run_trial(problem, observed, variant, failure.options, worst_block).ok();
+      best.is_cut_short = far_off;
       if (far_off) break;
       const Fit fit = passes ? weigh(failure, problem, observed, variant) : Fit::None;
       if (fit > best.fit) best = {fit, variant};

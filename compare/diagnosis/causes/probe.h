@@ -22,6 +22,7 @@ enum class Fit : std::uint8_t {
 struct Outcome {
   Fit fit = Fit::None;
   Variant variant;
+  bool is_cut_short = false;  // One variant was so far off that the rest were not tried.
 };
 
 // The best fit under any of `variants`, which must differ only in how they round. `problem` and `observed`

@@ -213,14 +213,31 @@ class Inquest {
   // A value that may have been tuned to the failure is no cause of it.
   [[nodiscard]] bool has_own_cause(const Witness& witness) const {
     return std::ranges::any_of(suspects_, [&](const std::string& key) {
-      return witness.fits(key) && (named_.contains(key) || !key.starts_with("parameter:"));
+      if (!key.starts_with("parameter:")) return witness.fits(key);
+      // A kernel that scales a parameter has more values of it than are kept as suspects.
+      return std::ranges::any_of(witness.result.verdict.grounds.causes, [&](const Cause& cause) {
+        return cause.fits() && named_.contains(cause.key) && subject_of(cause.key) == subject_of(key);
+      });
     });
+  }
+
+  // Whether the case has another value of the parameter that the cause replaces. A kernel that scales it then
+  // fails there in another way.
+  [[nodiscard]] bool has_other_value(const Cause& cause) const {
+    const auto replaces_same = [&](const Witness* w) {
+      return w->on(cause.key)->instead_of == cause.instead_of;
+    };
+    return cause.key.starts_with("parameter:") && std::ranges::none_of(supporters(cause.key), replaces_same);
   }
 
   [[nodiscard]] bool opposes(const Witness& witness, const std::string& key) const {
     const Cause* cause = witness.on(key);
     if (cause != nullptr && cause->stance != Stance::Contradicts) return false;
     if (!witness.failed()) return cause != nullptr;
+    // No value is sought for a fresh shape, and the search may miss one.
+    if (cause != nullptr && has_other_value(*cause) &&
+        (!witness.index || supporters(key).size() >= kAmpleSupport))
+      return false;
     std::set<std::string> spoilt;
     for (const Witness* supporter : supporters(key)) {
       for (const Finding& finding : supporter->result.verdict.findings) spoilt.insert(finding.tensor);

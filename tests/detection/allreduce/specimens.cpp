@@ -45,7 +45,7 @@ const Specimens kExchange({
 });
 
 const Specimens kSumAndStore({
-    fault(kSum, Kind::Variant, "the last rank is left out", {Flaw::LastRankLeftOut}, "rank 7 is left out",
+    fault(kSum, Kind::Variant, "the last rank is left out", {Flaw::LastRankLeftOut}, "last rank is left out",
           "ranks=8", {"left out"}),
     fault(kSum, Kind::Variant, "ranks past a power of two are left out", {Flaw::PowerOfTwoRanks},
           "past the largest power of two", "ranks=3", {"left out"}),
@@ -88,8 +88,8 @@ const Specimens kFused({
           "Each wrong row of y is too large by a constant factor", "without=bias/near-eps"),
     fault(kNorm, Kind::Param, "an f32 weight is read as T", {Flaw::WeightTypeAssumed},
           "f32 weight are read as", "dtype.weight"),
-    fault(kNorm, Kind::Round, "y alone is truncated", {Flaw::OutputTruncated}, "--allow truncate",
-          "ranks=8,m=2,n=4096"),
+    fault(kNorm, Kind::Round, "y alone is truncated", {Flaw::OutputTruncated}, "y alone is truncated",
+          "ranks=8,m=2,n=4096", {"--allow truncate"}),
     fault(kQuant, Kind::Param, "xscale is ignored", {Flaw::XscaleIgnored}, "xscale is ignored"),
     fault(kQuant, Kind::Param, "the floor is ignored", {Flaw::FloorIgnored}, "scale_floor = 0,",
           "scale_floor"),
