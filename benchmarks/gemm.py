@@ -1,9 +1,7 @@
 """PyTorch's matrix products, as peers of the built-in kernels."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +9,6 @@ import torch.nn.functional as F
 
 import kassay
 
-sys.path.append(str(Path(__file__).parents[1] / "examples/third_party"))
 import pytorch_gemm
 
 

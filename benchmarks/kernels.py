@@ -4,11 +4,9 @@ import json
 import math
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import ssm
@@ -20,7 +18,6 @@ from mla import mla_peers
 
 import kassay
 
-sys.path.append(str(Path(__file__).parents[1] / "examples/third_party"))
 import liger
 
 Peers = dict[str, Callable[[], object]]

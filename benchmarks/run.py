@@ -6,8 +6,10 @@ python benchmarks/run.py [verdicts] [products] [references] [scaling] [suite] [k
 
 import argparse
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import references
 import verdicts
@@ -23,6 +25,7 @@ def suite_rows(verify: str) -> Rows:
 
 
 def kernel_rows(verify: str, ops: str) -> Rows:
+    sys.path.append(str(Path(__file__).parents[1] / "examples/third_party"))  # for its adapters
     import kernels  # The other tables need no GPU packages.
 
     return kernels.kernel_rows(verify, ops)

@@ -4,10 +4,8 @@ It takes a ragged batch as one row with `seq_idx`, and its chunks run on through
 of the case's chunks as it would have made itself: the work is its own, and the answer is not the case's.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +13,6 @@ from torch import Tensor
 
 import kassay
 
-sys.path.append(str(Path(__file__).parents[1] / "examples/third_party"))
 import mamba
 from chunking import sequence_slices
 
