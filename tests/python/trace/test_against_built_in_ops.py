@@ -40,12 +40,13 @@ def rmsnorm(x, weight, eps, weight_offset, **_):
     return {"y": normalised(x, weight, eps, weight_offset)}
 
 
-def rmsnorm_dynamicquant(x, weight, eps, weight_offset, qmax, scale_floor, like, **_):
+def rmsnorm_dynamicquant(x, weight, eps, weight_offset, qmax, scale_floor, like, stores_divisor=False, **_):
     y = normalised(x, weight, eps, weight_offset)
     scale = (y.float().abs().amax(-1) / qmax).clamp(min=scale_floor)
-    z = (y.float() / torch.where(scale == 0, 1, scale)[:, None]).clamp(-qmax, qmax)
+    divisor = torch.where(scale == 0, 1, scale)
+    z = (y.float() / divisor[:, None]).clamp(-qmax, qmax)
     codes = (z if like["q"].dtype.is_floating_point else z.round()).to(like["q"].dtype)
-    return {"q": codes, "yscale": scale.to(like["yscale"].dtype), "y": y}
+    return {"q": codes, "yscale": (divisor if stores_divisor else scale).to(like["yscale"].dtype), "y": y}
 
 
 def mla_decode(
@@ -111,9 +112,9 @@ def built_in(case, inputs, outputs):
     return kassay.check(case.op, inputs, outputs, **QUICK, **case.parameters)
 
 
-def traced(case, inputs, outputs):
+def traced(case, inputs, outputs, **choices):
     def reference(**parameters):
-        results = REFERENCES[case.op](**inputs, **parameters, like=outputs)
+        results = REFERENCES[case.op](**inputs, **parameters, **choices, like=outputs)
         return {name: results[name] for name in outputs}
 
     return kassay.check(reference, (), outputs, **QUICK, **case.parameters)
@@ -142,11 +143,14 @@ def test_a_right_implementation(title, tmp_path):
     if "partials in 16 bits" in title:
         pytest.skip("it rounds where the reference does not")
     step = 1 if os.environ.get("KASSAY_LONG_TESTS") == "1" else 6
-    # The built-in op takes any scale for a row of zeros, and the reference has one.
-    has_own_scale = "quant" in title and "a scale of 1 for a zero row" in title
-    cases = [case for case in kassay.cases(title.split(":")[1]) if not (has_own_scale and "/zeros" in case)]
-    ran = [(case, run(title, case, tmp_path)) for case in cases[::step]]
-    verdicts = {case: traced(case, *tensors) for case, tensors in ran if tensors and built_in(case, *tensors)}
+    # The built-in op takes any scale for a row of zeros, so the reference must choose as the kernel does.
+    choices = {"stores_divisor": "a scale of 1 for a zero row" in title}
+    ran = [(case, run(title, case, tmp_path)) for case in kassay.cases(title.split(":")[1])[::step]]
+    verdicts = {
+        case: traced(case, *tensors, **choices)
+        for case, tensors in ran
+        if tensors and built_in(case, *tensors)
+    }
     assert len(verdicts) > 3
     assert not "\n".join(
         f"{case}: {verdict}" for case, verdict in verdicts.items() if verdict.status == "fail"
