@@ -179,8 +179,8 @@ def test_random_damage_never_crashes_the_program(tmp_path, monkeypatch):
     for variable, rule in (("ASAN_OPTIONS", "interceptor_via_lib"), ("LSAN_OPTIONS", "leak")):
         (tmp_path / rule).write_text(f"{rule}:libhdf5\n")
         monkeypatch.setenv(variable, f"print_suppressions=0:suppressions={tmp_path / rule}", prepend=":")
-    # It also asks for terabytes, and copes when malloc refuses.
-    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1", prepend=":")
+    # It also asks for terabytes, and copes when malloc refuses. Its crashes are the worker process's to report.
+    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1:handle_segv=0", prepend=":")
     path = write_capture(tmp_path / "c.h5")
     content = path.read_bytes()
     used = [i for i in range(len(content)) if any(content[i // 8 * 8 : i // 8 * 8 + 8])]
