@@ -1,6 +1,7 @@
 """A bad file exits 2 with one line that names the file, the case and the cause."""
 
 import random
+import re
 
 import h5py
 import numpy as np
@@ -173,14 +174,21 @@ def test_outputs_must_be_those_of_the_golden_case(tmp_path):
         assert f"o.h5: case {SMALL}: " in line and cause in line
 
 
+def lines_beside_hdf5s_own(stderr):
+    """Leaves out what ASan says of a refused malloc, and of a crash in HDF5's code or in a memcpy of its."""
+    crash = r"AddressSanitizer:DEADLYSIGNAL\n(?:(?! +#0 ).*\n)*(?: +#\d .* in \w*mem(?:cpy|move).*\n)* +#\d .*libhdf5"
+    stderr = re.sub(crash + r"(?s:.*?)ABORTING\n", "", stderr)
+    return [line for line in stderr.splitlines() if "Sanitizer failed to allocate" not in line]
+
+
 def test_random_damage_never_crashes_the_program(tmp_path, monkeypatch):
     # By default h5py writes metadata with no checksums, so HDF5 itself acts on the damage. HDF5 1.10 then
     # leaks, and reads past its own buffers in decoding an attribute. The sanitizers still watch our code.
     for variable, rule in (("ASAN_OPTIONS", "interceptor_via_lib"), ("LSAN_OPTIONS", "leak")):
         (tmp_path / rule).write_text(f"{rule}:libhdf5\n")
         monkeypatch.setenv(variable, f"print_suppressions=0:suppressions={tmp_path / rule}", prepend=":")
-    # It also asks for terabytes, and copes when malloc refuses. Its crashes are the worker process's to report.
-    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1:handle_segv=0", prepend=":")
+    # It also asks for terabytes, and copes when malloc refuses.
+    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1", prepend=":")
     path = write_capture(tmp_path / "c.h5")
     content = path.read_bytes()
     used = [i for i in range(len(content)) if any(content[i // 8 * 8 : i // 8 * 8 + 8])]
@@ -195,7 +203,5 @@ def test_random_damage_never_crashes_the_program(tmp_path, monkeypatch):
             assert "nothing was verified" in result.stdout
         elif result.returncode not in (0, 1):
             assert result.returncode == 2, result.stderr
-            lines = [
-                line for line in result.stderr.splitlines() if "Sanitizer failed to allocate" not in line
-            ]
+            lines = lines_beside_hdf5s_own(result.stderr)
             assert len(lines) == 1 and str(path) in lines[0]

@@ -1,8 +1,9 @@
 // The whole scan on Hopper's warpgroup instructions, for N up to 128 and rows of whole, aligned packs. With a
 // the running sum of A·d in a tile of tokens:
 //
-//   M = mask(C·Bᵀ · exp(a_i - a_j) · d_j)      yᵀ = Sᵀ·Cᵀ·exp(a) + xᵀ·Mᵀ      Sᵀ = exp(a_last)·Sᵀ +
-//   (weight·x)ᵀ·B
+//   M  = mask(C·Bᵀ · exp(a_i - a_j) · d_j)
+//   yᵀ = Sᵀ·Cᵀ·exp(a) + xᵀ·Mᵀ
+//   Sᵀ = exp(a_last)·Sᵀ + (weight·x)ᵀ·B
 //
 // A block takes two units that share B and C. One warpgroup does what needs no state, a tile ahead: it brings
 // B and C, and makes the decays and M. Each of the others holds a unit's Sᵀ in accumulators.
