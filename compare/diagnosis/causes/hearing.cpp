@@ -130,15 +130,10 @@ Cause cross_question(const Failure& failure, const Suspect& suspect) {
   if (passed && (!supposed || suspect.kind == Kind::Allowance)) return {suspect.key(), Stance::Fits};
   const Hypothesis hypothesis =
       supposed.value_or(Hypothesis{failure.problem, failure.observed, {failure.variant}});
-  Outcome outcome = probe(failure, hypothesis.problem, hypothesis.observed, hypothesis.variants);
-  // That gives up at a variant that is far off. But where terms cancel, one way of rounding is far from
-  // another.
-  if (suspect.kind == Kind::Allowance) {
-    for (std::size_t i = 1; i < hypothesis.variants.size() && outcome.is_cut_short; ++i) {
-      const Outcome alone = probe(failure, hypothesis.problem, hypothesis.observed, {hypothesis.variants[i]});
-      if (alone.fit > outcome.fit) outcome = alone;
-    }
-  }
+  // Where terms cancel, one way of rounding is far from another.
+  const FarOff far_off = suspect.kind == Kind::Allowance ? FarOff::TriesNext : FarOff::GivesUp;
+  const Outcome outcome =
+      probe(failure, hypothesis.problem, hypothesis.observed, hypothesis.variants, far_off);
   if (outcome.fit > Fit::Blind) return testify(failure, suspect, hypothesis, outcome).cause;
   Cause cause{suspect.key(), Stance::Silent, "", hypothesis.instead_of};
   try {

@@ -157,7 +157,7 @@ Fit weigh(const Failure& failure, const Problem& problem, const Observed& observ
 }  // namespace
 
 Outcome probe(const Failure& failure, const Problem& problem, const Observed& observed,
-              const std::vector<Variant>& variants) {
+              const std::vector<Variant>& variants, FarOff if_far_off) {
   Outcome best;
   try {
     for (const Variant& variant : variants) {
@@ -165,9 +165,8 @@ Outcome probe(const Failure& failure, const Problem& problem, const Observed& ob
       const auto visit = [&](const JudgedRun& run) { far_off = far_off || is_far_off(run, problem); };
       const TrialOptions worst_block{.visit = visit, .blocks = failure.worst_blocks(1)};
       const bool passes = run_trial(problem, observed, variant, failure.options, worst_block).ok();
-      best.is_cut_short = far_off;
-      if (far_off) break;
-      const Fit fit = passes ? weigh(failure, problem, observed, variant) : Fit::None;
+      if (far_off && if_far_off == FarOff::GivesUp) break;
+      const Fit fit = passes && !far_off ? weigh(failure, problem, observed, variant) : Fit::None;
       if (fit > best.fit) best = {fit, variant};
       if (fit == Fit::Sharp) break;
     }

@@ -22,12 +22,14 @@ enum class Fit : std::uint8_t {
 struct Outcome {
   Fit fit = Fit::None;
   Variant variant;
-  bool is_cut_short = false;  // One variant was so far off that the rest were not tried.
 };
+
+// What a probe does after a variant whose errors are gross.
+enum class FarOff : std::uint8_t { GivesUp, TriesNext };
 
 // The best fit under any of `variants`, which must differ only in how they round. `problem` and `observed`
 // are the failure's own or altered copies; one that the oracle refuses does not fit.
 Outcome probe(const Failure& failure, const Problem& problem, const Observed& observed,
-              const std::vector<Variant>& variants);
+              const std::vector<Variant>& variants, FarOff if_far_off = FarOff::GivesUp);
 
 }  // namespace kassay::diagnosis
