@@ -46,15 +46,22 @@ Kernel<T> portable(int per_multiprocessor, Costs costs) {
   return {start, Block::kRows, kKeys, per_multiprocessor, costs};
 }
 
+// On average.
+std::int64_t rows_of_a_sequence(const kassay_call* call) {
+  const kassay_tensor& q = tensor(call, "q");
+  return q.shape[0] * q.shape[1] / tensor(call, "kv_last_page_lens").shape[0];
+}
+bool has_tall_sequences(const kassay_call* call) { return rows_of_a_sequence(call) > 32; }
+
 #ifdef KASSAY_TARGET_CUDA
-// `rows` is a sequence's, on average.
 template <class T>
-Kernel<T> for_hopper(const kassay_call* call, std::int64_t rows) {
+Kernel<T> for_hopper(const kassay_call* call) {
   constexpr int kSide = wgmma::kSide;
-  if (rows <= kSide / 2) return {hopper::start<T>, kSide, kSide, 1, {3, 5, 1}};
+  if (!has_tall_sequences(call)) return {hopper::start<T>, kSide, kSide, 1, {3, 5, 1}};
   // A block stores its rows slowly, so two share them where most of the card would be idle.
   const std::int64_t keys = tensor(call, "kv_page_indices").shape[0] * tensor(call, "kv").shape[1];
-  const bool is_tiny = ceil_div(keys, kSide) * ceil_div(rows, kSide) <= multiprocessor_count() / 4;
+  const bool is_tiny =
+      ceil_div(keys, kSide) * ceil_div(rows_of_a_sequence(call), kSide) <= multiprocessor_count() / 4;
   return {hopper::start<T>, is_tiny ? kSide / 2 : kSide, kSide, 1, {3, 8, 4}};
 }
 #endif
@@ -62,19 +69,19 @@ Kernel<T> for_hopper(const kassay_call* call, std::int64_t rows) {
 // The best first. While planning there are no addresses, so a call may get any of them.
 template <class T>
 std::vector<Kernel<T>> kernels_for(const kassay_call* call, [[maybe_unused]] const kassay_tensor& out) {
-  const kassay_tensor &q = tensor(call, "q"), &kv = tensor(call, "kv");
-  const std::int64_t rows = q.shape[0] * q.shape[1] / tensor(call, "kv_last_page_lens").shape[0];
+  const kassay_tensor& kv = tensor(call, "kv");
   std::vector<Kernel<T>> kernels;
   if (kv.shape[3] == kMostDepth && parameter(call, "v_dim") == kMostValues && has_aligned_rows(kv)) {
 #ifdef KASSAY_TARGET_CUDA
+    const kassay_tensor& q = tensor(call, "q");
     if (has_aligned_rows(q) && has_aligned_rows(out) && (out.dtype == KASSAY_F32 || out.dtype == q.dtype) &&
         wgmma::is_built(hopper::attend<T>)) {
-      kernels.push_back(for_hopper<T>(call, rows));
+      kernels.push_back(for_hopper<T>(call));
     }
 #endif
     // sm_86, sm_89 and sm_120 have too little shared memory for a wide block.
-    const bool wide =
-        rows > 32 && sizeof(typename WideBlock<T>::Shared) + sizeof(ScheduleScratch) <= max_shared_bytes();
+    const bool wide = has_tall_sequences(call) &&
+                      sizeof(typename WideBlock<T>::Shared) + sizeof(ScheduleScratch) <= max_shared_bytes();
     kernels.push_back(wide ? portable<WideBlock<T>, T>(1, {3, 6, 1})
                            : portable<NarrowBlock<T>, T>(2, {2, 3, 1}));
   }
@@ -132,8 +139,7 @@ class Launch {
     if (status != KASSAY_OK || s_.cuts == nullptr) return status;
     // A few tall sequences are sure to be cut, and twice the blocks join them in one round of loads.
     // Otherwise most would be launched for nothing.
-    const bool doubled =
-        4 * sequences() <= s_.shares.value() && a_.q.shape[0] * a_.q.shape[1] > 32 * sequences();
+    const bool doubled = 4 * sequences() <= s_.shares.value() && has_tall_sequences(call_);
     return launch_join(call_, {s_.cuts, s_.lanes.value(), a_.heads, a_.partials, a_.to},
                        {blocks_, kernel_.rows / kTile * (doubled ? 2 : 1)});
   }

@@ -71,16 +71,8 @@ __global__ void __launch_bounds__(wgmma::block_bound(kBmmGroups* kGroupThreads),
 
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
-    Sums sums{};
-    sums.pin();
-    wgmma::begin();
-#pragma unroll
-    for (int k = 0; k < kPanels; ++k) {
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        wgmma::add_product<T>(sums, panels.c[own][k].columns(step), panels.b[tile][k].columns(step));
-    }
-    wgmma::finish();
+    Sums sums = start_scores<T>(panels.c[own], panels.b[tile]);
+    wgmma::wait();
     sums.pin();
     const Corner corner{i, run.length, group, left + tile * kSide};
     if (out.dtype == KASSAY_F32) {

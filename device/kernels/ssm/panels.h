@@ -105,6 +105,22 @@ __device__ __forceinline__ Floats8 by_column(const float* by_token, int step) {
   return {{low.x, low.y, low.x, low.y, high.x, high.y, high.x, high.y}};
 }
 
+// Starts C·Bᵀ, which is there after wgmma::wait().
+template <class T>
+__device__ __forceinline__ Sums start_scores(const Panel (&c)[kPanels], const Panel (&b)[kPanels]) {
+  Sums scores{};
+  scores.pin();
+  wgmma::begin();
+#pragma unroll
+  for (int k = 0; k < kPanels; ++k) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step)
+      wgmma::add_product<T>(scores, c[k].columns(step), b[k].columns(step));
+  }
+  wgmma::commit();
+  return scores;
+}
+
 // Sᵀ, for a warpgroup. Each wave has 16 columns of the state.
 struct State {
   Sums panels[kPanels] = {};

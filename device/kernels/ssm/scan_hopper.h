@@ -76,7 +76,8 @@ class Mixer {
     for (; turn.token < turn.end; turn = turn.next()) {
       if (wave_ < place_.units) steps_.fetch(turn.token + kTokens);
       sync_group(kScanUnits);
-      Sums scores = start_scores(shared_.projections[turn.stage]);
+      const ScanTiles::Projections& tile = shared_.projections[turn.stage];
+      Sums scores = start_scores<T>(tile.c, tile.b);
       for (int unit = 0; unit < place_.units && turn.token >= place_.begin + 2 * kTokens; ++unit)
         turn.scanned(unit).meet();
       start_copy(turn.next());
@@ -117,20 +118,6 @@ class Mixer {
         for (Panel& panel : both) panel.store(step, {});
       }
     }
-  }
-
-  __device__ __forceinline__ static Sums start_scores(const ScanTiles::Projections& tile) {
-    Sums scores{};
-    scores.pin();
-    wgmma::begin();
-#pragma unroll
-    for (int k = 0; k < kPanels; ++k) {
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        wgmma::add_product<T>(scores, tile.c[k].columns(step), tile.b[k].columns(step));
-    }
-    wgmma::commit();
-    return scores;
   }
 
   // The last wave's chain is the longest of the block, so each step has both units in flight.
