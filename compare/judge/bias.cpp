@@ -1,7 +1,7 @@
 #include "kassay/compare/judge/bias.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 namespace kassay {
 namespace {
@@ -10,18 +10,17 @@ namespace {
 // Fitted: see docs/judging.md.
 constexpr double kUnevenSignificands = 0.02;
 
-// The variance of Σ z·sign(exact) from what rows share within and among themselves. Sorts the rows.
-double shared_variance(std::vector<NoiseRow>& rows) {
-  std::ranges::sort(rows, {}, [](const NoiseRow& row) { return std::tuple(row.kinship, row.first); });
+// The variance of Σ z·sign(exact) from what rows share within and among themselves.
+double shared_variance(const NoiseRows& by_kinship) {
   double total = 0, of_kin = 0;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    const NoiseRow& row = rows[i];
+  for (std::size_t i = 0; i < by_kinship.size(); ++i) {
+    const NoiseRow& row = *by_kinship[i];
     // A row's largest eigenvalue is at most 1/√freedom. The last rounding has no part in it.
     const double eigenvalue = row.independent ? at_least(1 / row.freedom - 1 / row.distinct, 0)
                                               : row.unrounded_share / std::sqrt(row.freedom);
     of_kin +=
         row.count * std::sqrt(row.aligned * row.sharers * eigenvalue + row.shift_spread * row.shift_spread);
-    if (i + 1 < rows.size() && rows[i + 1].kinship == row.kinship) continue;
+    if (i + 1 < by_kinship.size() && by_kinship[i + 1]->kinship == row.kinship) continue;
     total += of_kin * of_kin;
     of_kin = 0;
   }
@@ -57,15 +56,17 @@ void BiasLedger::merge(const BiasLedger& other) {
   for (std::size_t way = 0; way < other.shifted_.size(); ++way) shifted_[way] += other.shifted_[way];
 }
 
-void BiasLedger::pool(std::vector<NoiseRow>& rows, NoiseFigures& figures) const {
+void BiasLedger::pool(const NoiseRows& all, NoiseFigures& figures) const {
+  const NoiseRows rows =
+      sorted_by(all, [](const NoiseRow& row) { return std::pair(row.kinship, row.first); });
   const double shared = shared_variance(rows);
   double count = 0, bias = 0, rounding = 0, truncation = 0, drift = 0;
-  for (const NoiseRow& row : rows) {
-    count += row.count;
-    bias += row.bias * row.count;
-    rounding += row.rounding_bias * row.count;
-    truncation += row.truncation_bias * row.count;
-    drift += row.drift * row.count;
+  for (const NoiseRow* row : rows) {
+    count += row->count;
+    bias += row->bias * row->count;
+    rounding += row->rounding_bias * row->count;
+    truncation += row->truncation_bias * row->count;
+    drift += row->drift * row->count;
   }
   // Noise moves the last rounding's bias from that of a perfect kernel towards its mean.
   double least = std::min({0.0, rounding, truncation}), most = std::max(0.0, rounding);

@@ -36,7 +36,7 @@ class BiasLedger {
   void add_shifts(std::span<const double> shifts, const NoiseRow& row);
   void merge(const BiasLedger& other);
   // Sets the bias, its margin and its limit.
-  void pool(std::vector<NoiseRow>& rows, NoiseFigures& figures) const;
+  void pool(const NoiseRows& all, NoiseFigures& figures) const;
 
  private:
   static constexpr double kUnit = 0x1p20;

@@ -127,10 +127,10 @@ std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const 
   return row;
 }
 
-void pool_noise(std::vector<NoiseRow>& rows, NoiseFigures& figures) {
-  // In a fixed order, so that the sums do not depend on the threads. Of equal rows the noisiest stays.
-  std::ranges::sort(
-      rows, {}, [](const NoiseRow& row) { return std::tuple(row.identity, -row.mean_square, row.first); });
+NoiseRows pool_noise(const NoiseRows& all, NoiseFigures& figures) {
+  // Of equal rows the noisiest stays.
+  NoiseRows rows = sorted_by(
+      all, [](const NoiseRow& row) { return std::tuple(row.identity, -row.mean_square, row.first); });
   const auto repeats = std::ranges::unique(rows, {}, &NoiseRow::identity);
   rows.erase(repeats.begin(), repeats.end());
 
@@ -138,22 +138,24 @@ void pool_noise(std::vector<NoiseRow>& rows, NoiseFigures& figures) {
   figures.worst_row_limit = kInfinity;
   const auto count = static_cast<double>(rows.size());
   double mean_square = 0, trace_of_square = 0, largest_eigenvalue = 0;
-  for (const NoiseRow& row : rows) {
-    mean_square += row.mean_square / count;
+  for (const NoiseRow* row : rows) {
+    mean_square += row->mean_square / count;
     // A row's largest eigenvalue is at most 1/√freedom.
-    const double eigenvalue = row.sharers / (row.independent ? row.freedom : std::sqrt(row.freedom)) / count;
-    trace_of_square += row.sharers / (row.freedom * count * count);
+    const double eigenvalue =
+        row->sharers / (row->independent ? row->freedom : std::sqrt(row->freedom)) / count;
+    trace_of_square += row->sharers / (row->freedom * count * count);
     largest_eigenvalue = std::max(largest_eigenvalue, eigenvalue);
-    const double limit = noise_limit(row.freedom, count);
-    if (std::sqrt(row.mean_square) / limit >= figures.worst_row_rms / figures.worst_row_limit) {
-      figures.worst_row_rms = std::sqrt(row.mean_square);
+    const double limit = noise_limit(row->freedom, count);
+    if (std::sqrt(row->mean_square) / limit >= figures.worst_row_rms / figures.worst_row_limit) {
+      figures.worst_row_rms = std::sqrt(row->mean_square);
       figures.worst_row_limit = limit;
-      figures.worst_row_first = row.first;
+      figures.worst_row_first = row->first;
     }
   }
   figures.rms = std::sqrt(mean_square);
   figures.rms_limit = rms_limit(trace_of_square, largest_eigenvalue, 1);
   figures.square_margin = figures.rms_limit * figures.rms_limit - kVarianceSpread;
+  return rows;
 }
 
 }  // namespace kassay

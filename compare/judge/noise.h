@@ -2,6 +2,7 @@
 // docs/judging.md derives the limits.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -66,7 +67,22 @@ struct NoiseRow {
 // Nothing if the row has no element that the model covers. Those that it covers are added to `equal_values`.
 std::optional<NoiseRow> measure_noise(const Expected& expected, std::span<const double> got, DType dtype,
                                       Rounding mode, EqualValues* equal_values = nullptr);
-// All figures but those of the bias. Leaves one of each set of equal rows, in a fixed order.
-void pool_noise(std::vector<NoiseRow>& rows, NoiseFigures& figures);
+
+// Rows are large, and an output may have millions, so they stay where their threads put them.
+using NoiseRows = std::vector<const NoiseRow*>;
+
+// In the order of key(row), so that sums over them do not depend on the threads.
+template <class Key>
+NoiseRows sorted_by(NoiseRows rows, Key key) {
+  std::vector<std::pair<std::invoke_result_t<Key, const NoiseRow&>, const NoiseRow*>> keyed;
+  keyed.reserve(rows.size());
+  for (const NoiseRow* row : rows) keyed.emplace_back(key(*row), row);
+  std::ranges::sort(keyed, [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::ranges::transform(keyed, rows.begin(), [](const auto& pair) { return pair.second; });
+  return rows;
+}
+
+// Sets all figures but those of the bias. Gives one of each set of equal rows, in a fixed order.
+NoiseRows pool_noise(const NoiseRows& all, NoiseFigures& figures);
 
 }  // namespace kassay

@@ -43,12 +43,12 @@ void Resolution::add(const Expected& expected, Rounding mode) {
   }
 }
 
-void Resolution::add(std::span<const NoiseRow> rows, const NoiseFigures& figures, double share) {
+void Resolution::add(const NoiseRows& rows, const NoiseFigures& figures, double share) {
   double count = 0, gain = 0, gain_square = 0;
-  for (const NoiseRow& row : rows) {
-    count += row.count;
-    gain += row.gain * row.count;
-    gain_square += row.gain_square / static_cast<double>(rows.size());
+  for (const NoiseRow* row : rows) {
+    count += row->count;
+    gain += row->gain * row->count;
+    gain_square += row->gain_square / static_cast<double>(rows.size());
   }
   const double bias_limit = figures.bias_limit - figures.bias_margin * (1 - std::sqrt(share));
   const double room = at_least(figures.rms_limit * figures.rms_limit - figures.rms * figures.rms, 0);

@@ -1,8 +1,6 @@
 // How small a relative error of a whole output, made before its last rounding, the tests would catch.
 #pragma once
 
-#include <span>
-
 #include "kassay/compare/judge/noise.h"
 
 namespace kassay {
@@ -14,7 +12,7 @@ class Resolution {
   // The run's intervals: the first element to be pushed out of its own decides.
   void add(const Expected& expected, Rounding mode);
   // The statistics of `rows`, which are this share of the output's.
-  void add(std::span<const NoiseRow> rows, const NoiseFigures& figures, double share);
+  void add(const NoiseRows& rows, const NoiseFigures& figures, double share);
   void merge(const Resolution& other);
 
   // Infinite if no error would be caught.

@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <iterator>
+
+#include "kassay/reference/support/parallel.h"
+
 namespace kassay {
 
 const NoiseRow* Statistics::add(const Expected& expected, std::span<const double> got, DType dtype,
@@ -13,18 +17,31 @@ const NoiseRow* Statistics::add(const Expected& expected, std::span<const double
   return &rows_.emplace_back(*row);
 }
 
-void Statistics::merge(const Statistics& other) {
-  if (other.rows_.empty()) return;
-  rows_.insert(rows_.end(), other.rows_.begin(), other.rows_.end());
+void Statistics::merge(Statistics other) {
+  if (!other.ledger_) return;
+  merged_rows_.push_back(std::move(other.rows_));
+  std::ranges::move(other.merged_rows_, std::back_inserter(merged_rows_));
   (ledger_ ? *ledger_ : ledger_.emplace()).merge(*other.ledger_);
 }
 
 std::optional<NoiseFigures> Statistics::finish(Resolution& resolution, double share) {
-  if (rows_.empty()) return std::nullopt;
+  NoiseRows all;
+  for (const NoiseRow& row : rows_) all.push_back(&row);
+  for (const std::vector<NoiseRow>& rows : merged_rows_) {
+    for (const NoiseRow& row : rows) all.push_back(&row);
+  }
+  if (all.empty()) return std::nullopt;
   NoiseFigures figures;
-  ledger_->pool(rows_, figures);
-  pool_noise(rows_, figures);
-  resolution.add(rows_, figures, share);
+  NoiseRows distinct;
+  // The two set different figures.
+  parallel_for(2, [&](Index test) {
+    if (test == 0) {
+      ledger_->pool(all, figures);
+    } else {
+      distinct = pool_noise(all, figures);
+    }
+  });
+  resolution.add(distinct, figures, share);
   return figures;
 }
 

@@ -149,10 +149,10 @@ bool Tally::add(const Expected& expected, Index ranks, const std::function<void(
   return right;
 }
 
-void Tally::merge(const Tally& other) {
+void Tally::merge(Tally other) {
   add_counts(other.figures_);
   for (const Kind kind : kEveryKind) note_wrong(kind, other.wrong_[kind]);
-  statistics_.merge(other.statistics_);
+  statistics_.merge(std::move(other.statistics_));
   resolution_.merge(other.resolution_);
   unjudged_.insert(unjudged_.end(), other.unjudged_.begin(), other.unjudged_.end());
   blind_.insert(blind_.end(), other.blind_.begin(), other.blind_.end());

@@ -18,7 +18,7 @@ class Tally {
   // False if an element of the run is wrong. It is rank 0's run, and holds for all `ranks`.
   bool add(const Expected& expected, Index ranks, const std::function<void(const JudgedRun&)>& visit);
   // Takes over what another thread has counted for the same output.
-  void merge(const Tally& other);
+  void merge(Tally other);
   // Adds this output's figures and findings.
   void finish(Trial& trial);
 

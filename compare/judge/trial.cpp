@@ -48,15 +48,13 @@ class Tallies {
     if (std::exchange(unseen_, unseen) < unseen) blocks_with_unseen_.push_back(block);
   }
 
-  void merge(const Tallies& other) {
+  void merge(Tallies other) {
     blocks_with_unseen_.insert(blocks_with_unseen_.end(), other.blocks_with_unseen_.begin(),
                                other.blocks_with_unseen_.end());
     sources_.insert(other.sources_.begin(), other.sources_.end());
-    for (const auto& [name, tally] : other.outputs_) outputs_.at(name).merge(tally);
-    for (const auto& [name, tally] : other.derived_) {
-      const auto [own, is_new] = derived_.try_emplace(name, tally);
-      if (!is_new) own->second.merge(tally);
-    }
+    for (auto& [name, tally] : other.outputs_) outputs_.at(name).merge(std::move(tally));
+    derived_.merge(other.derived_);  // leaves those that both have
+    for (auto& [name, tally] : other.derived_) derived_.at(name).merge(std::move(tally));
   }
 
   // An element that an oracle forgets would pass whatever it held.
@@ -126,8 +124,8 @@ Trial run_trial(const Problem& problem, const Observed& observed, const Variant&
     return right || !trial_options.stop_at_first_wrong;
   });
   Tallies tallies(problem, observed, variant, options);
-  for (const auto& own : by_thread) {
-    if (own) tallies.merge(*own);
+  for (auto& own : by_thread) {
+    if (own) tallies.merge(std::move(*own));
   }
 
   Trial trial;
