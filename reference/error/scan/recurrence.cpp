@@ -5,6 +5,7 @@
 #include "kassay/reference/error/matrix_unit.h"
 #include "kassay/reference/error/rounding_point.h"
 #include "kassay/reference/error/scan/stages.h"
+#include "kassay/reference/support/product.h"
 
 namespace kassay::scan {
 namespace {
@@ -53,11 +54,18 @@ struct Decays {
 // C_tᵀ·S_t, from the state before the segment.
 Matrix read_out(const Matrix& c, const Matrix& scores, const Decays& decays, const Matrix& x,
                 const Matrix& state) {
-  return product(c, state).colwise() * decays.since_start + product(scores * decays.between, x);
+  Matrix y = product(c, state);
+  y.colwise() *= decays.since_start;
+  const Matrix mixing = scores * decays.between;
+  multiply(view_of(mixing), view_of(x), Product::Add, view_of(y));
+  return y;
 }
 
-void write(const Segment::Factors& factors, const Decays& decays, const Matrix& x, Matrix& state) {
-  state = decays.whole() * state + product(factors.b_transposed, decays.to_end(x));
+// In place, since a state is too large for the first cache.
+void write(MatrixView<const double> b_transposed, const Decays& decays, const Matrix& x, Matrix& state) {
+  state *= decays.whole();
+  const Matrix decayed = decays.to_end(x);
+  multiply(b_transposed, view_of(decayed), Product::Add, view_of(state));
 }
 
 // A subnormal may be flushed: counted as large enough that the relative errors cover all of it.
@@ -150,20 +158,19 @@ Recurrence::Drift Recurrence::track_weights(const Segment& segment, const Matrix
 }
 
 Matrix Recurrence::carry(const Segment& segment, const Matrix& terms, std::span<const Step> steps) {
-  Matrix squares(terms.rows(), terms.cols());
+  Matrix squares(terms.rows(), terms.cols()), largest(state_.rows(), state_.cols());
   for (Index first = 0; first < terms.rows(); first += kTile) {
     const Index count = std::min(kTile, terms.rows() - first);
     const Decays decays(steps.subspan(first, count));
-    state_ = decays.whole() * state_ + product(segment.value.b_transposed.middleCols(first, count),
-                                               decays.to_end(terms.middleRows(first, count)));
-    Column last_step(count);
-    for (Index t = 0; t < count; ++t)
-      last_step(t) = unless_negligible(std::exp(2 * steps[first + t].exponent));
-    squares.middleRows(first, count) =
-        product(segment.square.c.middleRows(first, count), peak_squares_.max(state_.square())).colwise() *
-        last_step;
+    write(view_of(segment.value.b_transposed.middleCols(first, count)), decays,
+          terms.middleRows(first, count), state_);
+    largest = peak_squares_.max(state_.square());
     peak_squares_ = (decays.whole() * decays.whole() * peak_squares_).max(state_.square());
+    multiply(view_of(segment.square.c.middleRows(first, count)), view_of(std::as_const(largest)),
+             Product::Assign, view_of(squares.middleRows(first, count)));
   }
+  for (Index t = 0; t < squares.rows(); ++t)
+    squares.row(t) *= unless_negligible(std::exp(2 * steps[t].exponent));
   return squares;
 }
 
@@ -256,8 +263,8 @@ Estimate Recurrence::advance(const Segment& segment, const Matrix& x, std::span<
     y.drift += lost;
   }
 
-  write(segment.size, decays, term_sizes, size_);
-  write(segment.square, squared_decays, term_squares, squares_);
+  write(view_of(segment.size.b_transposed), decays, term_sizes, size_);
+  write(view_of(segment.square.b_transposed), squared_decays, term_squares, squares_);
   old_reach_ *= at_least(decays.whole(), squared_decays.whole());
   old_count_ *= decays.whole();
   overflowed_ = overflowed_ || !(state_.abs() + relative * size_ <= rounding_.max).all();
