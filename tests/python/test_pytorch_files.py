@@ -80,6 +80,7 @@ def doubling(depth):
         (Payload, "mkdir"),
         (lambda: torch.zeros(1).expand(2**20, 2**20), "the limit is 16.0 GiB"),
         (lambda: doubling(70), "limit of 64 levels"),
+        (lambda: [dict.fromkeys(range(1000), 1.5)] * 600, "limit of 500,000 entries"),
     ],
 )
 def test_a_hostile_file_is_refused(make, words, tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import pickle
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from kassay._files.entries import (
     add,
 )
 
+_LISTS = (list, tuple)
 _WHAT_TO_SAVE = "save only tensors, numbers and text, in dicts and lists"
 
 
@@ -75,39 +75,50 @@ def _tensor(key: str, tensor: Any, limits: Limits) -> Stored | Unreadable:
     return Stored(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.element_size(), load)
 
 
-def read_pt(path: str, limits: Limits) -> Entries:
-    root = _load(path)
-    import torch
+def _is_numbers(value: Any) -> bool:
+    return all(isinstance(item, (int, float)) for item in (value if isinstance(value, _LISTS) else [value]))
 
-    entries: Entries = {}
+
+def _leaves(root: Any) -> list[tuple[str, Any]]:
+    """By their dotted names. A list of numbers is one leaf."""
+    leaves: list[tuple[str, Any]] = []
     # A small pickle can refer to one thing again and again.
     left = float(MOST_ENTRIES)
 
     def visit(key: str, value: Any, depth: int) -> None:
         nonlocal left
-        left -= 1 + (len(value) / 64 if isinstance(value, (list, tuple, str)) else 0) + len(key) // 256
+        left -= 1 + (len(value) / 64 if isinstance(value, (*_LISTS, str)) else 0) + len(key) // 256
         if depth > DEEPEST:
             raise InputError(f"it is nested past the limit of {DEEPEST} levels")
         if left < 0:
             raise InputError(f"it has more than the limit of {MOST_ENTRIES:,} entries")
-        is_list = isinstance(value, (list, tuple))
-        if isinstance(value, torch.Tensor):
-            add(entries, key, _tensor(key, value, limits))
-        elif isinstance(value, (str, torch.dtype)):
-            add(entries, key, str(value)[:LONGEST_TEXT])
-        elif all(isinstance(number, (int, float)) for number in (value if is_list else [value])):
-            array = np.asarray(value)
-            add(
-                entries,
-                key,
-                Unreadable("it is too large a number") if array.dtype.hasobject else Stored.of(array),
-            )
-        elif is_list or isinstance(value, Mapping):
-            for name, item in enumerate(value) if is_list else value.items():
-                part = name if isinstance(name, (str, int, float)) else f"key{len(entries)}"
+        if isinstance(value, dict) or (isinstance(value, _LISTS) and not _is_numbers(value)):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                part = name if isinstance(name, (str, int, float)) else f"key{len(leaves)}"
                 visit(f"{key}.{part}" if key else str(part), item, depth + 1)
         elif value is not None:
-            add(entries, key, Unreadable(f"it is a {type(value).__name__}, and no tensor"))
+            leaves.append((key, value))
 
     visit("", root, 0)
+    return leaves
+
+
+def _entry(key: str, value: Any, limits: Limits) -> Stored | Unreadable | str:
+    import torch
+
+    if isinstance(value, torch.Tensor):
+        return _tensor(key, value, limits)
+    if isinstance(value, (str, torch.dtype)):
+        return str(value)[:LONGEST_TEXT]
+    if not _is_numbers(value):
+        return Unreadable(f"it is a {type(value).__name__}, and no tensor")
+    array = np.asarray(value)
+    return Unreadable("it is too large a number") if array.dtype.hasobject else Stored.of(array)
+
+
+def read_pt(path: str, limits: Limits) -> Entries:
+    entries: Entries = {}
+    # All are counted before any is converted, which takes far longer.
+    for key, value in _leaves(_load(path)):
+        add(entries, key, _entry(key, value, limits))
     return entries
