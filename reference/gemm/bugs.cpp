@@ -73,13 +73,21 @@ void flush_subnormal_codes(Planted& scene) {
                  [least = format.min_normal](Index, double x) { return std::fabs(x) < least ? 0 : x; });
 }
 
+void multiply_bias_by_alpha(Planted& scene) {
+  if (!scene.problem.has("bias") || !scene.problem.has("alpha")) return;
+  scene.taps.bias.change = [alpha = alpha_of(scene.problem)](double bias, Index, Index) {
+    return bias * alpha;
+  };
+}
+
 // With blocks along k, by the first block's scales.
 void scale_the_bias(Planted& scene) {
   Problem& problem = scene.problem;
   if (!problem.has("bias")) return;
   scene.taps.bias.change = [&problem](double bias, Index row, Index column) {
     const Index height = problem.parameters.integer("b_block_n");
-    return bias * problem.input("a_scale").at(problem.dim("a_rows") > 1 ? row * problem.dim("a_blocks") : 0) *
+    return bias * alpha_of(problem) *
+           problem.input("a_scale").at(problem.dim("a_rows") > 1 ? row * problem.dim("a_blocks") : 0) *
            problem.input("b_scale").at(height > 0 ? column / height * problem.dim("b_blocks") : 0);
   };
 }
@@ -139,8 +147,10 @@ std::vector<KnownBug<Taps>> known_bugs(const Op& op) {
   bugs.push_back({"b-transposed", "Matches if b is read as [k, n].",
                   [](Planted& scene) { misread_matrix(scene, "b", by_columns); }});
   if (op.find_tensor("a_scale") != nullptr) add_scale_bugs(bugs);
-  if (op.find_tensor("a_scale") != nullptr && op.find_tensor("bias") != nullptr)
+  if (op.find_tensor("a_scale") != nullptr && op.find_tensor("bias") != nullptr) {
     bugs.push_back({"bias-scaled", "Matches if the bias is scaled with the sum.", scale_the_bias});
+    bugs.push_back({"bias-times-alpha", "Matches if alpha multiplies the bias too.", multiply_bias_by_alpha});
+  }
   if (op.find_tensor("offsets") != nullptr) add_expert_bugs(bugs);
   return bugs;
 }

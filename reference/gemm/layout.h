@@ -22,4 +22,8 @@ std::optional<Spans> live_elements(const Problem& problem, std::string_view tens
 double count_flops(const Problem& problem);
 Landmarks name_places(const Problem& problem);
 
+inline double alpha_of(const Problem& problem) {
+  return problem.has("alpha") ? problem.input("alpha").at(0) : 1;
+}
+
 }  // namespace kassay::gemm

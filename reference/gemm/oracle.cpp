@@ -107,7 +107,7 @@ class Tiles {
     Factor a = codes_of("a", first_row, rows);
     if (!problem_.has("a_scale")) return a;
     const Index blocks = problem_.dim("a_blocks"), pitch = problem_.dim("a_rows") == 1 ? 0 : blocks;
-    const double alpha = problem_.has("alpha") ? problem_.input("alpha").at(0) : 1;
+    const double alpha = alpha_of(problem_);
     a.block = blocks > 1 ? problem_.parameters.integer("a_block_k") : 0;
     a.scales = [=, &scales = problem_.input("a_scale")](Index row, Index first, std::span<double> values) {
       scales.read((first_row + row) * pitch + first, values);

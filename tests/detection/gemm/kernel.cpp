@@ -148,7 +148,8 @@ class Product {
     sum *= is(Flaw::TenthOfAPercent) ? 0.999F * alpha : alpha;
     if (style_.rounds_before_bias) sum = round_to(y_.dtype, sum);
     if (is(Flaw::BiasForEachSplit)) bias *= static_cast<float>(style_.splits);
-    if (is(Flaw::BiasScaled)) bias *= a.scales[0] * b.scales[0];
+    if (is(Flaw::BiasScaled)) bias *= alpha * a.scales[0] * b.scales[0];
+    if (is(Flaw::BiasTimesAlpha)) bias *= alpha;
     return early ? sum : sum + bias;
   }
 

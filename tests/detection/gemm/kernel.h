@@ -28,6 +28,7 @@ enum class Flaw : std::uint8_t {
   OneRowHasNoBias,
   BiasForEachSplit,
   BiasScaled,
+  BiasTimesAlpha,
   BTransposed,
   StrideOfBFromA,
   LastColumnUnwritten,

@@ -55,6 +55,8 @@ const Specimens kScaledFaults({
     {"dequantised to 16 bits", Kind::Round, kScaled,
      kernel({.dequantises_first = true}, Flaw::DequantisedToT), "dequantise"},
     {"bias scaled too", Kind::Param, kScaled, with(Flaw::BiasScaled), "bias is scaled", "bias"},
+    {"bias added before alpha", Kind::Param, kScaled, with(Flaw::BiasTimesAlpha), "alpha multiplies the bias",
+     "alpha+bias"},
     {"nibbles of b swapped", Kind::Variant, kScaled, with(Flaw::NibblesSwapped), "half of a byte", "e2m1"},
     {"fnuz codes read as fn", Kind::Fp8Format, kScaled, with(Flaw::FnForFnuz), "fn and fnuz", "e4m3fnuz"},
     {"subnormal codes flushed", Kind::Fp8Format, kScaled, with(Flaw::SubnormalCodesFlushed),
