@@ -32,6 +32,18 @@ TEST_CASE("the first call is judged, with its guard zones and its inputs") {
   }
 }
 
+TEST_CASE("a cause that a later, right call rules out is not named") {
+  const Body quick_gelu = [](const Matrix& x, const Matrix& y) {
+    for (Index i = 0; i < x.rows; ++i) {
+      for (Index j = 0; j < x.columns; ++j) y(i, j) = x(i, j) / (1 + std::exp(-1.702F * x(i, j)));
+    }
+  };
+  CHECK_MENTIONS(run("", quick_gelu).verdict.diagnosis, "Matches");
+  const std::string once = run("", at_first(quick_gelu)).verdict.diagnosis;
+  CHECK_MENTIONS(once, "a later call rules it out");
+  CHECK(once.find("Matches") == std::string::npos);
+}
+
 TEST_CASE("declining later undoes no wrong call") {
   Target target = target_of(and_then(kSlips.front()));
   Kernel& kernel = target.kernels.by_op.at("silu");

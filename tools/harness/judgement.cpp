@@ -5,10 +5,15 @@
 #include <optional>
 #include <utility>
 
+#include "kassay/compare/diagnosis/cross_examination.h"
 #include "kassay/harness/process/activity.h"
 
 namespace kassay {
 namespace {
+
+constexpr const char* kRuledOutByLaterCall =
+    "No cause is named: one fits this call, but a later call rules it out. Look for a race, or for state "
+    "that the first call sets up.";
 
 class Judge {
  public:
@@ -33,12 +38,30 @@ class Judge {
   [[nodiscard]] bool has_failure() const { return wrong_opening_ || (own_ && own_->verdict.failed()); }
 
   Judgement conclude() {
-    if (wrong_opening_ && !(own_ && own_->verdict.failed()))
-      return {verdict_for(*wrong_opening_), std::move(*wrong_opening_)};
-    return std::move(own_.value());
+    if (!wrong_opening_ || (own_ && own_->verdict.failed())) return std::move(own_.value());
+    Verdict verdict = verdict_for(*wrong_opening_);
+    if (own_ && own_->verdict.ok()) withdraw_causes_against(own_->call, verdict);
+    return {std::move(verdict), std::move(*wrong_opening_)};
   }
 
  private:
+  // A race can look like a mistake in the formula, which a right call would show as well.
+  void withdraw_causes_against(const Call& right, Verdict& verdict) const {
+    JudgeOptions hearing = plan_.judging;
+    hearing.suspects.clear();
+    for (const Cause& cause : verdict.grounds.causes) {
+      if (cause.is_offered() && is_binding(cause.key)) hearing.suspects.push_back(cause.key);
+    }
+    if (hearing.suspects.empty()) return;
+    const Grounds heard = judge(right.problem, right.observed, hearing).grounds;
+    for (Cause& cause : verdict.grounds.causes) {
+      const Cause* answer = heard.find(cause.key);
+      if (answer == nullptr || answer->stance != Stance::Contradicts) continue;
+      cause = {cause.key, Stance::Silent, "", cause.instead_of};
+      verdict.diagnosis = word_diagnosis(verdict.grounds, kRuledOutByLaterCall);
+    }
+  }
+
   // With no more work than a yes or no needs.
   [[nodiscard]] bool fails(const Call& call) const {
     JudgeOptions quick = plan_.judging;
