@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <stdexcept>
 
 #include "kassay/reference/support/vector_loop.h"
 
@@ -117,6 +118,8 @@ auto as_eigen(MatrixView<Scalar> view) {
 template <class Scalar>
 void multiply(MatrixView<const Scalar> a, MatrixView<const Scalar> b, Product mode,
               MatrixView<Scalar> result) {
+  if (a.columns != b.rows || result.rows != a.rows || result.columns != b.columns)
+    throw std::logic_error("the shapes of a matrix product do not fit");
 #ifdef KASSAY_AVX512
   if (uses_avx512() && b.rows > 0) return multiply_with_avx512(a, b, mode, result);
 #endif

@@ -221,10 +221,12 @@ Estimate Recurrence::advance(const Segment& segment, const Matrix& x, std::span<
       read_out(segment.square.c, segment.square.scores + kRoundings * segment.value.scores.square(),
                squared_decays, term_squares, squares_) +
       carry(segment, terms, steps);
+  // A recurrence that began after the oldest of those segments has only the last ones.
+  const auto recent_scores = std::span(segment.recent_scores).last(recent_.size());
   for (std::size_t k = 0; k < recent_.size(); ++k) {
     Recent& recent = recent_[k];
     if (recent.decay == 0) continue;
-    squares += product(segment.recent_scores[k], recent.squares).colwise() *
+    squares += product(recent_scores[k], recent.squares).colwise() *
                (kRoundings * (recent.decay * decays.since_start).square());
     recent.decay = unless_negligible(recent.decay * decays.whole());
   }
