@@ -40,7 +40,7 @@ TEST_CASE("a cause that a later, right call rules out is not named") {
   };
   CHECK_MENTIONS(run("", quick_gelu).verdict.diagnosis, "Matches");
   const std::string once = run("", at_first(quick_gelu)).verdict.diagnosis;
-  CHECK_MENTIONS(once, "a later call rules it out");
+  CHECK(once.find("a later call rules it out") != std::string::npos);
   CHECK(once.find("Matches") == std::string::npos);
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kassay/reference/error/matrix_unit.h"
+#include "kassay/reference/support/loop_watch.h"
 #include "kassay/reference/support/product.h"
 
 namespace kassay::attention {
@@ -196,6 +197,7 @@ class Block {
     variances_.setZero(rows_, columns);
     v_norms_.resize(columns);
     for (Index first = 0; first < keys_; first += kKeyTile) {
+      check_in();
       const Index count = std::min(kKeyTile, keys_ - first);
       for (Index j = 0; j < count; ++j) read_key(first + j, j);
       const ConstPart<double> k = k_tile_.topRows(count);
@@ -260,6 +262,7 @@ class Block {
     for (Index segment = 0; segment < segments; ++segment) {
       const Index end = keys_ * (segment + 1) / segments;
       for (Index first = keys_ * segment / segments; first < end; first += kKeyTile) {
+        check_in();
         add_tile(first, std::min(kKeyTile, end - first));
       }
       prefixes.push_back(y_);
@@ -310,6 +313,7 @@ class Block {
     const Doubles directions = signs.transpose() / static_cast<double>(a_.values);
     alignments_.assign(rows_, 0);
     for (Index first = 0; first < keys_; first += kKeyTile) {
+      check_in();
       const Index count = std::min(kKeyTile, keys_ - first);
       for (Index j = 0; j < count; ++j) read_value(first + j, j);
       const auto moves = dot_products(directions, values_read(count), tables_.products);
