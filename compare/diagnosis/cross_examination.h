@@ -12,9 +12,6 @@
 
 namespace kassay {
 
-// Whether a right output can rule this cause out. An allowance only permits an error.
-inline bool is_binding(const std::string& key) { return !key.starts_with("allowance:"); }
-
 // For JudgeOptions::suspects.
 using Suspects = std::vector<std::string>;
 

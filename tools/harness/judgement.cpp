@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "kassay/compare/diagnosis/cross_examination.h"
 #include "kassay/harness/process/activity.h"
 
 namespace kassay {
@@ -50,7 +49,7 @@ class Judge {
     JudgeOptions hearing = plan_.judging;
     hearing.suspects.clear();
     for (const Cause& cause : verdict.grounds.causes) {
-      if (cause.is_offered() && is_binding(cause.key)) hearing.suspects.push_back(cause.key);
+      if (cause.is_offered()) hearing.suspects.push_back(cause.key);
     }
     if (hearing.suspects.empty()) return;
     const Grounds heard = judge(right.problem, right.observed, hearing).grounds;

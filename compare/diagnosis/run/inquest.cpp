@@ -157,7 +157,7 @@ class Inquest {
   // The cases of a capture may come from several kernels, so there a right one says nothing of a wrong one.
   void hear_passes() {
     Suspects named = suspects_;
-    std::erase_if(named, [](const std::string& key) { return !is_binding(key); });
+    std::erase_if(named, [](const std::string& key) { return key.starts_with("allowance:"); });
     std::vector<std::size_t> passed;
     for (std::size_t i = 0; i < report_.cases.size() && !named.empty(); ++i) {
       const CaseResult& result = report_.cases[i];
